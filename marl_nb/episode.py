@@ -1,0 +1,145 @@
+"""Play an episode and keep it: `record` and `Episode`."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from pettingzoo import ParallelEnv
+from PIL import Image
+
+from marl_nb.kinds import as_parallel
+from marl_nb.lifecycle import (
+    STEP_RETURNS,
+    Agent,
+    Lifecycle,
+    LifecycleError,
+    Moment,
+    Transition,
+    snapshot,
+)
+from marl_nb.policies import as_actor
+from marl_nb.scene import Scene
+
+STEP_LIMIT = 10_000
+"""An episode this long is taken to be endless, unless `max_steps` says how long to play."""
+
+FRAME_SIZE = 480
+"""`rgb_array` frames are kept as JPEG, shrunk to at most this many pixels a side."""
+
+
+@dataclass(repr=False)
+class Episode:
+    """One recorded episode. `moments[t]` holds a copy of what the environment said at time t."""
+
+    moments: list[Moment] = field(default_factory=list)
+    frames: list[Scene | bytes] = field(default_factory=list)
+    """A scene or a JPEG for each time, if the environment can draw itself."""
+
+    @property
+    def steps(self) -> int:
+        """How many times `step` was called."""
+        return len(self.moments) - 1
+
+    @property
+    def agents(self) -> list[Agent]:
+        """Everyone who was ever there, in order of appearance."""
+        return list(dict.fromkeys(a for moment in self.moments for a in moment.agents))
+
+    def transitions(self, agent: Agent | None = None) -> list[Transition]:
+        """Every transition, or those of one agent, in the order of their decisions."""
+        order = {name: place for place, name in enumerate(self.agents)}
+        closed = (t for m in self.moments for t in m.closed if agent is None or t.agent == agent)
+        return sorted(closed, key=lambda t: (t.step, order[t.agent]))
+
+    def scripts(self) -> dict[Agent, str]:
+        """What happened to each agent, one character per time, as `ScriptedEnv` reads them."""
+        rows = {agent: ["."] * len(self.moments) for agent in self.agents}
+        for moment in self.moments:
+            for agent in moment.inactive:
+                rows[agent][moment.time] = "z"
+            for t in moment.closed:
+                rows[t.agent][t.step] = "A"
+                for time in range(t.step + 1, moment.time):
+                    paid = self.moments[time].rewards.get(t.agent)
+                    rows[t.agent][time] = "r" if paid else "z"
+            for agent, terminated in moment.ended.items():
+                if agent in rows:
+                    rows[agent][moment.time] = "T" if terminated else "U"
+        return {agent: "".join(row) for agent, row in rows.items()}
+
+    def save_gif(self, path: str | PathLike[str], fps: float = 10) -> None:
+        """Write the scenes, or the `rgb_array` frames, as an animated GIF."""
+        if not self.frames:
+            raise ValueError(
+                "This episode has no pictures. Record an environment that has a scene(), or make "
+                'it with render_mode="rgb_array".'
+            )
+        images = (
+            frame.image() if isinstance(frame, Scene) else Image.open(io.BytesIO(frame))
+            for frame in self.frames
+        )
+        next(images).save(
+            path, "GIF", save_all=True, append_images=images, duration=1000 / fps, loop=0
+        )
+
+    def __repr__(self) -> str:
+        closed = [t for moment in self.moments for t in moment.closed]
+        lives = sum(t.terminated or t.truncated for t in closed)
+        return (
+            f"<Episode: {self.steps} steps, {len(self.agents)} agents, {lives} lives, "
+            f"{len(closed)} transitions>"
+        )
+
+
+def play(
+    env: ParallelEnv, policy: Any, seed: int | None, max_steps: int | None = None
+) -> Iterator[Moment]:
+    """Yield each moment of one episode, keeping nothing."""
+    lifecycle = Lifecycle(env, max_steps=max_steps)
+    moment = lifecycle.reset(seed)
+    act = as_actor(policy, env, seed)
+    yield moment
+    while not moment.over:
+        if max_steps is None and moment.time == STEP_LIMIT:
+            raise LifecycleError(
+                f"the episode has not ended after {STEP_LIMIT:,} steps. Truncate every agent at a "
+                "time limit, or pass max_steps to cut the episode off at a step of your choice.",
+                moment.time,
+            )
+        moment = lifecycle.step(act(moment) if moment.acting else {})
+        yield moment
+
+
+def record(
+    env: Any, policy: Any = None, seed: int | None = 0, *, max_steps: int | None = None
+) -> Episode:
+    """Play one episode of `env` with `policy` (None is random), and keep all that happened.
+
+    With `max_steps`, the episode is cut off there and its lives are truncated. Without it, one
+    that has not ended after 10,000 steps raises an error.
+    """
+    env = as_parallel(env)
+    episode = Episode()
+    for moment in play(env, policy, seed, max_steps):
+        copies = {name: snapshot(dict(getattr(moment, name))) for name in STEP_RETURNS}
+        episode.moments.append(replace(moment, **copies))
+        if hasattr(env, "scene") and isinstance(scene := env.scene(), Scene):
+            episode.frames.append(scene)
+        elif getattr(env, "render_mode", None) == "rgb_array":
+            episode.frames.append(_jpeg(env.render(), moment.time))
+    return episode
+
+
+def _jpeg(pixels: Any, time: int) -> bytes:
+    if np.ndim(pixels) not in (2, 3):
+        raise LifecycleError(
+            f'with render_mode="rgb_array", render must return an image, not {pixels!r}.', time
+        )
+    image = Image.fromarray(np.asarray(pixels, dtype=np.uint8)).convert("RGB")
+    image.thumbnail((FRAME_SIZE, FRAME_SIZE))
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=88)
+    return file.getvalue()

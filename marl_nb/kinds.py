@@ -1,0 +1,88 @@
+"""What kind of thing was passed as an environment, and what to say if it is the wrong kind."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gymnasium
+from pettingzoo import AECEnv, ParallelEnv
+
+EnvFactory = Callable[[], Any]
+
+
+def from_package(thing: Any, package: str) -> bool:
+    """Whether `thing` inherits from a class of `package`, found out without importing it."""
+    return any(base.__module__.partition(".")[0] == package for base in type(thing).__mro__)
+
+
+def is_rllib_env(env: Any) -> bool:
+    """Whether `env` is an RLlib `MultiAgentEnv`."""
+    return from_package(env, "ray") and any(
+        base.__name__ == "MultiAgentEnv" for base in type(env).__mro__
+    )
+
+
+def build(make_env: EnvFactory) -> Any:
+    """Call `make_env`, or say what should have been passed."""
+    if not callable(make_env):
+        name = type(make_env).__name__
+        raise TypeError(
+            f"make_env must be a function or class that returns a fresh environment, but this is "
+            f"an instance of {name}. Pass the class without parentheses, or lambda: {name}(...)."
+        )
+    return make_env()
+
+
+def as_parallel(env: Any) -> ParallelEnv:
+    """`env` as a PettingZoo parallel environment, or a TypeError that says what to pass."""
+    name = type(env).__name__
+    if isinstance(env, ParallelEnv):
+        return env
+    if is_rllib_env(env):
+        from marl_nb.rllib.native import ParallelView
+
+        return ParallelView(env)
+    if isinstance(env, AECEnv):
+        problem = (
+            "is an AEC environment, in which agents take turns. Pass its parallel_env() version, "
+            "or pettingzoo.utils.aec_to_parallel(env)"
+        )
+    elif isinstance(env, gymnasium.vector.VectorEnv) or from_package(env, "stable_baselines3"):
+        problem = "is a vector environment. Pass the parallel environment that it was made from"
+    elif isinstance(env, gymnasium.Env):
+        problem = (
+            "is a Gymnasium environment, which has one agent. Pass a ParallelEnv, whose reset and "
+            "step use dicts keyed by agent (lesson 01)"
+        )
+    elif inspect.isclass(env) or callable(env):
+        name = getattr(env, "__name__", name)
+        problem = f"makes environments. Call it, and pass the result: {name}()"
+    elif env is None:
+        name, problem = "None", "came instead. Does make_env end with a return statement?"
+    else:
+        problem = "is not one. Subclass pettingzoo.ParallelEnv (lesson 01)"
+    end = "" if problem.endswith("?") else "."
+    raise TypeError(f"Expected a PettingZoo ParallelEnv, but {name} {problem}{end}")
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """`env`, then each environment that it wraps, outermost first."""
+    while env is not None:
+        yield env
+        own = getattr(env, "__dict__", {})
+        inner = (own.get("env"), own.get("aec_env"))
+        env = next((e for e in inner if isinstance(e, (ParallelEnv, AECEnv))), None)
+
+
+def make_trainable(make_env: EnvFactory) -> ParallelEnv:
+    """A fresh parallel environment for one of our trainers, which must be able to see deaths."""
+    env = as_parallel(build(make_env))
+    for layer in layers(env):
+        for base in type(layer).__mro__:
+            if base.__name__.lower().replace("_", "").startswith(("blackdeath", "fixedroster")):
+                raise ValueError(
+                    f"The environment is wrapped in {base.__name__}, which hides deaths, so one "
+                    "life's return would run into the next. Take that wrapper off: this trainer "
+                    "handles agents that come and go by itself."
+                )
+    return env

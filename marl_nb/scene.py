@@ -1,0 +1,123 @@
+"""A picture of one moment, as a list of shapes that can be drawn as SVG or as pixels."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from html import escape
+from typing import Literal, NamedTuple
+
+from PIL import Image, ImageDraw, ImageFont
+
+from marl_nb.lifecycle import Agent
+
+# Okabe and Ito's palette, which stays distinct under colour blindness.
+BLUE, SKY, GREEN, YELLOW = "#0072b2", "#56b4e9", "#009e73", "#f0e442"
+ORANGE, RED, PINK = "#e69f00", "#d55e00", "#cc79a7"
+NIGHT, SLATE, GREY, WHITE = "#101a2b", "#2b3a52", "#8b98ab", "#f2f5f9"
+
+Point = tuple[float, float]
+
+
+class Shape(NamedTuple):
+    kind: Literal["circle", "line", "polygon", "text"]
+    points: tuple[Point, ...]
+    colour: str
+    size: float
+    """A circle's radius, a line's width or a text's height."""
+    filled: bool = True
+    text: str = ""
+    agent: Agent | None = None
+
+
+@dataclass
+class Scene:
+    """A canvas in pixels, with the origin at the top left. An environment's `scene()` makes one."""
+
+    width: int = 320
+    height: int = 320
+    background: str = NIGHT
+    shapes: list[Shape] = field(default_factory=list)
+
+    def circle(
+        self,
+        centre: Iterable[float],
+        radius: float,
+        colour: str,
+        *,
+        filled: bool = True,
+        agent: Agent | None = None,
+    ) -> None:
+        """Add a disc or a ring. If it stands for an `agent`, the player can point it out."""
+        self.shapes.append(Shape("circle", _points([centre]), colour, radius, filled, "", agent))
+
+    def line(self, points: Iterable[Iterable[float]], colour: str, width: float = 1.5) -> None:
+        self.shapes.append(Shape("line", _points(points), colour, width))
+
+    def polygon(self, points: Iterable[Iterable[float]], colour: str) -> None:
+        self.shapes.append(Shape("polygon", _points(points), colour, 0))
+
+    def box(self, x: float, y: float, width: float, height: float, colour: str) -> None:
+        self.polygon([(x, y), (x + width, y), (x + width, y + height), (x, y + height)], colour)
+
+    def text(self, start: Iterable[float], text: str, colour: str = WHITE, size: int = 11) -> None:
+        """Add text, with `start` at the left end of its baseline."""
+        self.shapes.append(Shape("text", _points([start]), colour, size, text=text))
+
+    def svg(self, picked: Agent | None = None) -> str:
+        """The scene as an SVG document, with a dashed ring around the `picked` agent."""
+        parts = [f'<rect width="100%" height="100%" rx="6" fill="{escape(self.background)}"/>']
+        for shape in self.shapes:
+            parts.append(_element(shape))
+            if picked is not None and shape.agent == picked:
+                ring = shape._replace(colour=YELLOW, size=shape.size + 6, filled=False)
+                parts.append(_element(ring).replace("/>", ' stroke-dasharray="4 3"/>'))
+        return (
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{self.width}" height="{self.height}" '
+            f'viewBox="0 0 {self.width} {self.height}" font-family="sans-serif">'
+            f"{''.join(parts)}</svg>"
+        )
+
+    _repr_svg_ = svg
+
+    def image(self) -> Image.Image:
+        """The scene as RGB pixels."""
+        scale = 2  # drawn large and shrunk, to smooth the edges
+        image = Image.new("RGB", (self.width * scale, self.height * scale), self.background)
+        draw = ImageDraw.Draw(image)
+        for shape in self.shapes:
+            points = [(x * scale, y * scale) for x, y in shape.points]
+            size, colour = shape.size * scale, shape.colour
+            if shape.kind == "circle":
+                draw.circle(points[0], size, colour if shape.filled else None, colour, width=3)
+            elif shape.kind == "line":
+                draw.line(points, colour, round(size))
+            elif shape.kind == "polygon":
+                draw.polygon(points, colour)
+            else:
+                draw.text(points[0], shape.text, colour, ImageFont.load_default(size), anchor="ls")
+        return image.reduce(scale)
+
+
+def _points(points: Iterable[Iterable[float]]) -> tuple[Point, ...]:
+    return tuple((float(x), float(y)) for x, y in points)
+
+
+def _element(shape: Shape) -> str:
+    colour = escape(shape.colour)
+    if shape.kind in ("line", "polygon"):
+        points = " ".join(f"{x:.1f},{y:.1f}" for x, y in shape.points)
+        if shape.kind == "polygon":
+            return f'<polygon points="{points}" fill="{colour}"/>'
+        return (
+            f'<polyline points="{points}" fill="none" stroke="{colour}" '
+            f'stroke-width="{shape.size:g}"/>'
+        )
+    x, y = shape.points[0]
+    if shape.kind == "text":
+        return (
+            f'<text x="{x:.1f}" y="{y:.1f}" font-size="{shape.size:g}" fill="{colour}">'
+            f"{escape(shape.text)}</text>"
+        )
+    paint = (
+        f'fill="{colour}"' if shape.filled else f'fill="none" stroke="{colour}" stroke-width="1.5"'
+    )
+    return f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{shape.size:.1f}" {paint}/>'
