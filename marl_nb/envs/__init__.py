@@ -1,5 +1,6 @@
 """The course's environments. Each is a plain PettingZoo `ParallelEnv`."""
 
 from marl_nb.envs.scripted import ScriptedEnv
+from marl_nb.envs.tracking import TrackingEnv
 
-__all__ = ["ScriptedEnv"]
+__all__ = ["ScriptedEnv", "TrackingEnv"]

@@ -1,0 +1,1 @@
+"""The lessons' exercises, one file to a lesson: each with its check, hint and solution."""
