@@ -72,14 +72,15 @@ class TrackingEnv(ParallelEnv):
         ids = MAX_TARGETS if style == "pool" else 2 + math.ceil(births + 4 * math.sqrt(births))
         self.possible_agents = [f"track_{number}" for number in range(ids)]
         self._observation_space = spaces.Box(-1, 1, (4 * CANDIDATES,), np.float32)
-        self._action_spaces = {a: spaces.Discrete(CANDIDATES + 2) for a in self.possible_agents}
+        # One space for all, since parallel_seed_test seeds only those of the first agents.
+        self._action_space = spaces.Discrete(CANDIDATES + 2)
         self.rng = np.random.default_rng()
 
     def observation_space(self, agent: str) -> spaces.Box:
         return self._observation_space
 
     def action_space(self, agent: str) -> spaces.Space[Any]:
-        return self._action_spaces[agent]
+        return self._action_space
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict, dict]:
         if seed is not None:

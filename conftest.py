@@ -1,0 +1,24 @@
+"""Which tests run: `--full` adds the slow kinds, and lessons that use Ray need it installed."""
+
+from importlib.util import find_spec
+
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="add browser, install and cluster tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full") and "full" not in config.getoption("-m"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+    if not find_spec("ray"):
+        for item in items:
+            if item.path.suffix == ".ipynb" and needs_ray(item.path):
+                item.add_marker(pytest.mark.skip(reason="this lesson needs Ray"))
+
+
+def needs_ray(lesson):
+    source = lesson.read_text(encoding="utf-8")
+    return "import rllib" in source or "from ray" in source

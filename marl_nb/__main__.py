@@ -1,0 +1,7 @@
+"""`python -m marl_nb` is the `marl-nb` command."""
+
+import sys
+
+from marl_nb.cli import main
+
+sys.exit(main())

@@ -1,0 +1,91 @@
+"""Run lessons in fresh kernels, report their time and peak memory, and save their outputs.
+
+python tools/run_lessons.py [--no-save] [00 05 ...]
+"""
+
+import argparse
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import nbformat
+import psutil
+from nbclient import NotebookClient
+
+NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+METADATA = {
+    "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+    "language_info": {"name": "python"},
+}
+
+
+class Meter(threading.Thread):
+    """Watches a process and all that it starts. Shared memory counts once (on Linux, as PSS)."""
+
+    def __init__(self, pid=None):
+        super().__init__(daemon=True)
+        self.root, self.stopped = psutil.Process(pid), threading.Event()
+        self.peak_mb, self.cpu = 0.0, {}
+
+    def run(self):
+        while not self.stopped.wait(1):
+            total = 0
+            for process in [self.root, *self.root.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+                    memory = process.memory_full_info()
+                    total += getattr(memory, "pss", memory.rss)
+                    if process != self.root:
+                        self.cpu[process.pid] = sum(process.cpu_times()[:2])
+            self.peak_mb = max(self.peak_mb, total / 1e6)
+
+    def __enter__(self):
+        self.began = time.monotonic()
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stopped.set()
+        self.join()
+        self.seconds = time.monotonic() - self.began
+
+    def __str__(self):
+        return f"{self.seconds:.0f} s, {sum(self.cpu.values()):.0f} s CPU, {self.peak_mb:,.0f} MB"
+
+
+def tidy(notebook):
+    """Keep what a reader without a kernel can see, and nothing that changes on every run."""
+    notebook.metadata = nbformat.from_dict(METADATA)
+    for cell in notebook.cells:
+        for output in cell.get("outputs", []):
+            output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("numbers", nargs="*", help="lessons to run, such as 00 05 (default: all)")
+    parser.add_argument("--no-save", action="store_true", help="only run and measure")
+    arguments = parser.parse_args()
+    lessons = {path.name[:2]: path for path in sorted(NOTEBOOKS.glob("*.ipynb"))}
+    if unknown := set(arguments.numbers) - set(lessons):
+        parser.error(f"no lesson {min(unknown)}. There are: {' '.join(lessons)}")
+    for path in (lessons[number] for number in arguments.numbers or lessons):
+        notebook = nbformat.read(path, as_version=4)
+        client = NotebookClient(
+            notebook,
+            kernel_name="python3",
+            record_timing=False,
+            store_widget_state=False,
+            coalesce_streams=True,
+        )
+        with tempfile.TemporaryDirectory() as folder, Meter() as meter:
+            client.execute(cwd=folder)
+        if not arguments.no_save:
+            tidy(notebook)
+            nbformat.write(notebook, path)
+        print(f"{path.stem}: {meter}, {path.stat().st_size / 1000:.0f} kB", flush=True)
+
+
+if __name__ == "__main__":
+    main()
