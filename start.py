@@ -7,7 +7,7 @@ python start.py test --full     everything: browser, install and cluster tests t
 python start.py refresh [NN]    run the lessons again and save their outputs
 """
 
-# Old Pythons must get as far as the version check, so this file keeps to old syntax.
+# An old Python 3 must get as far as the version check, so this file keeps to old syntax.
 import hashlib
 import os
 import platform

@@ -74,15 +74,20 @@ def layers(env: Any) -> Iterator[Any]:
         env = next((e for e in inner if isinstance(e, (ParallelEnv, AECEnv))), None)
 
 
+def death_hider(env: Any) -> str | None:
+    """The name of the black death or `FixedRoster` wrapper among `env`'s layers, if any."""
+    names = (base.__name__ for layer in layers(env) for base in type(layer).__mro__)
+    hiders = ("blackdeath", "fixedroster")
+    return next((name for name in names if name.lower().replace("_", "").startswith(hiders)), None)
+
+
 def make_trainable(make_env: EnvFactory) -> ParallelEnv:
     """A fresh parallel environment for one of our trainers, which must be able to see deaths."""
     env = as_parallel(build(make_env))
-    for layer in layers(env):
-        for base in type(layer).__mro__:
-            if base.__name__.lower().replace("_", "").startswith(("blackdeath", "fixedroster")):
-                raise ValueError(
-                    f"The environment is wrapped in {base.__name__}, which hides deaths, so one "
-                    "life's return would run into the next. Take that wrapper off: this trainer "
-                    "handles agents that come and go by itself."
-                )
+    if wrapper := death_hider(env):
+        raise ValueError(
+            f"The environment is wrapped in {wrapper}, which hides deaths, so one life's return "
+            "would run into the next. Take that wrapper off: this trainer handles agents that "
+            "come and go by itself."
+        )
     return env

@@ -72,6 +72,8 @@ class Moment:
     """The transitions that end at this time."""
     ended: dict[Agent, bool] = field(default_factory=dict)
     """Agents whose life ends now: True if terminated, False if truncated."""
+    final: dict[Agent, Any] = field(default_factory=dict)
+    """The last observation of each life that ends now, if a real one came."""
     stray: dict[Agent, Any] = field(default_factory=dict)
     """Non-zero rewards that belong to no decision."""
     over: bool = False
@@ -257,7 +259,9 @@ class Lifecycle:
         info = moment.infos.get(agent)
         real = observed and (not info or _active(info, moment.time, agent))
         last = moment.observations.get(agent) if real else None
-        transition.next_observation = transition.observation if last is None else snapshot(last)
+        if last is not None:
+            moment.final[agent] = snapshot(last)
+        transition.next_observation = moment.final.get(agent, transition.observation)
         transition.terminated, transition.truncated = terminated, not terminated
         transition.elapsed = moment.time - transition.step
         moment.closed.append(transition)

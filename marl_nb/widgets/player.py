@@ -114,13 +114,13 @@ class Player(Pictured):
             self.scene.value = self._scene()[0]
 
     def _facts(self, time: int, current: Transition | None) -> list[tuple[str, str]]:
-        state = self.scripts[self.agent][time]
+        state, moment = self.scripts[self.agent][time], self.episode.moments[time]
         saw = did = "nothing"
         if current and state == "A":
             saw, did = _brief(current.observation), _brief(current.action)
-        elif current and state in "TU" and current.next_observation is not current.observation:
-            saw = _brief(current.next_observation)
-        reward = self.episode.moments[time].rewards.get(self.agent)
+        elif self.agent in moment.final:
+            saw = _brief(moment.final[self.agent])
+        reward = moment.rewards.get(self.agent)
         return [
             (f"at time {time}", f"{shorten(self.agent, 60)} is {STATES[state]}"),
             ("earned", "nothing" if reward is None else _brief(reward)),
