@@ -76,6 +76,8 @@ class Moment:
     """The last observation of each life that ends now, if a real one came."""
     stray: dict[Agent, Any] = field(default_factory=dict)
     """Non-zero rewards that belong to no decision."""
+    team_reward: float = 0.0
+    """The plain sum of the rewards that do belong to a decision."""
     over: bool = False
 
     def mask(self, agent: Agent) -> Any:
@@ -189,6 +191,7 @@ class Lifecycle:
             if not isfinite(reward):
                 raise LifecycleError(f"a reward must be one finite number: {given!r}.", time, agent)
             transition.reward += reward * discount ** (time - transition.step - 1)
+            moment.team_reward += reward
         for agent in self.moment.acting:
             # One that has just gone dormant needs no entry.
             if agent not in rewards and _expects_reward(agent, moment):
