@@ -9,6 +9,8 @@ if find_spec("ray") is None:
         name="ray",
     )
 
+from marl_nb.rllib.acting import load_policy
+from marl_nb.rllib.ppo import ppo_config
 from marl_nb.rllib.session import Session, session
 
-__all__ = ["Session", "session"]
+__all__ = ["Session", "load_policy", "ppo_config", "session"]

@@ -1,0 +1,51 @@
+"""RLlib's PPO, set up for agents that come and go."""
+
+from math import inf
+from typing import Any
+
+from ray.rllib.algorithms import ppo
+from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
+from ray.rllib.core.columns import Columns
+
+from marl_nb.kinds import EnvFactory
+from marl_nb.rllib.codec import apply_mask
+from marl_nb.rllib.config import PolicyOf, StartsSession, configure
+
+
+class PPOConfig(StartsSession, ppo.PPOConfig):
+    """RLlib's own `PPOConfig`, except that it starts Ray through `session()`."""
+
+
+class MaskedPPOModule(DefaultPPOTorchRLModule):
+    """The default network, which gives no probability to an action that the mask forbids."""
+
+    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return _masked(super()._forward(batch, **kwargs), batch)
+
+    def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return _masked(super()._forward_train(batch, **kwargs), batch)
+
+
+def _masked(output: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:
+    logits = apply_mask(output[Columns.ACTION_DIST_INPUTS], batch[Columns.OBS])
+    return output | {Columns.ACTION_DIST_INPUTS: logits}
+
+
+def ppo_config(make_env: EnvFactory, policy_of: PolicyOf | None = None) -> PPOConfig:
+    """An RLlib PPO config that trains `make_env`'s agents on exactly their own transitions.
+
+    `policy_of(agent)` names each agent's policy. Without it they all use one, "shared". Change
+    anything else with RLlib's own methods, such as `.training(lr=...)` and `.debugging(seed=...)`.
+    """
+    return (
+        configure(PPOConfig(), make_env, policy_of, MaskedPPOModule)
+        .rl_module(model_config={"fcnet_hiddens": [64, 64]})
+        .training(
+            train_batch_size_per_learner=1024,
+            minibatch_size=128,
+            num_epochs=6,
+            lr=1e-3,
+            lambda_=0.95,
+            vf_clip_param=inf,  # at RLlib's 10, a value that is off by more than 3.2 learns nothing
+        )
+    )
