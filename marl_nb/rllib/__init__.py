@@ -10,7 +10,8 @@ if find_spec("ray") is None:
     )
 
 from marl_nb.rllib.acting import load_policy
+from marl_nb.rllib.dqn import dqn_config
 from marl_nb.rllib.ppo import ppo_config
 from marl_nb.rllib.session import Session, session
 
-__all__ = ["Session", "load_policy", "ppo_config", "session"]
+__all__ = ["Session", "dqn_config", "load_policy", "ppo_config", "session"]

@@ -1,0 +1,269 @@
+"""Prioritized replay (Schaul et al., 2016) with one ring of transitions for each module."""
+
+from collections.abc import Iterable
+from math import ceil, inf, isqrt
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from ray.rllib.core.columns import Columns
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
+from ray.rllib.utils.spaces.space_utils import batch, unbatch
+
+from marl_nb.lifecycle import snapshot
+
+MAX_CAPACITY = 10_000_000
+FLOOR = 1e-6
+"""The lowest priority, so that a transition with no error can still be drawn."""
+
+# Checkpoints hold these rows. One row's `next` is the same object as the following row's `seen`.
+ROW = np.dtype(
+    [
+        ("seen", object),
+        ("action", object),
+        ("reward", np.float32),
+        ("next", object),
+        ("terminated", bool),
+        ("truncated", bool),
+        ("ahead", np.int32),  # how many of the following rows continue this life
+        ("priority", np.float64),
+    ]
+)
+
+
+def check_settings(capacity: Any, alpha: Any, beta: Any) -> None:
+    """Raise a ValueError for a setting that makes no sense."""
+    if not (isinstance(capacity, Real) and 1 <= float(capacity) <= MAX_CAPACITY) or capacity % 1:
+        raise ValueError(
+            f"capacity must be a whole number from 1 to {MAX_CAPACITY:,}, not {capacity!r}."
+        )
+    for name, value, usual in (("alpha", alpha, 0.6), ("beta", beta, 0.4)):
+        if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+            raise ValueError(f"{name} must be from 0 to 1, such as {usual}, not {value!r}.")
+
+
+class Ring:
+    """The latest `capacity` transitions of one module.
+
+    A row's mass is its priority to the power alpha. Masses are kept as a square, with each line's
+    sum and minimum, so a draw or an update takes time in the square root of the capacity.
+    """
+
+    def __init__(self, capacity: int, alpha: float) -> None:
+        self.alpha = alpha
+        self.rows = np.zeros(capacity, ROW)
+        self.added = 0
+        self.highest = 1.0
+        self._side = isqrt(capacity - 1) + 1
+        self._mass = np.zeros((ceil(capacity / self._side), self._side))
+        self._sums = np.zeros(len(self._mass))
+        self._least = np.full(len(self._mass), inf)
+
+    def __len__(self) -> int:
+        return min(self.added, len(self.rows))
+
+    def oldest_first(self) -> np.ndarray:
+        """A copy of the stored rows."""
+        return self.rows[np.arange(self.added - len(self), self.added) % len(self.rows)]
+
+    def extend(self, rows: np.ndarray) -> None:
+        rows = rows[-len(self.rows) :]
+        slots = (self.added + np.arange(len(rows))) % len(self.rows)
+        self.rows[slots] = rows
+        self.prioritize(slots, rows["priority"])
+        self.added += len(rows)
+
+    def prioritize(self, slots: np.ndarray, priorities: np.ndarray) -> None:
+        self.rows["priority"][slots] = priorities
+        self.highest = float(priorities.max(initial=self.highest))
+        self._mass.flat[slots] = priorities**self.alpha
+        lines = np.unique(slots // self._side)
+        mass = self._mass[lines]
+        self._sums[lines] = mass.sum(axis=1)
+        self._least[lines] = mass.min(axis=1, where=mass > 0, initial=inf)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Slots, each with a probability in proportion to its mass."""
+        edges = self._sums.cumsum()
+        lines = edges.searchsorted((1 - rng.random(count)) * edges[-1])
+        edges = self._mass[lines].cumsum(axis=1)
+        points = (1 - rng.random((count, 1))) * edges[:, -1:]
+        return lines * self._side + (edges < points).sum(axis=1)
+
+    def weights(self, slots: np.ndarray, beta: float) -> np.ndarray:
+        """Importance weights, scaled so that the least likely row's is 1."""
+        return (self._least.min() / self._mass.flat[slots]) ** beta
+
+
+class ReplayBuffer(PrioritizedEpisodeReplayBuffer):
+    """Keeps the latest `capacity` transitions of each module, and draws them by priority.
+
+    It shares no storage with its base class, but DQN sends TD errors only to that class's heirs.
+    """
+
+    def __init__(
+        self,
+        capacity: int = 50_000,
+        *,
+        alpha: float = 0.6,
+        beta: float = 0.4,
+        seed: int | None = None,
+        metrics_num_episodes_for_smoothing: int = 100,
+    ) -> None:
+        check_settings(capacity, alpha, beta)
+        super().__init__(1, metrics_num_episodes_for_smoothing=metrics_num_episodes_for_smoothing)
+        self.capacity, self.alpha, self.beta = int(capacity), alpha, beta
+        self.rng = np.random.default_rng(seed)
+        self.rings: dict[str, Ring] = {}
+        self._drawn: dict[str, tuple[np.ndarray, int]] = {}
+
+    def __len__(self) -> int:
+        return sum(map(len, self.rings.values()))
+
+    def get_num_timesteps(self, module_id: str | None = None) -> int:
+        """How many transitions are stored, in all or for one module."""
+        return len(self) if module_id is None else len(self.rings.get(module_id, ()))
+
+    def get_added_timesteps(self, module_id: str | None = None) -> int:
+        """How many transitions have been stored, evicted ones included."""
+        return sum(ring.added for name, ring in self.rings.items() if module_id in (None, name))
+
+    def add(self, episodes: MultiAgentEpisode | Iterable[MultiAgentEpisode]) -> None:
+        """Store episodes, or fragments of them, at the highest priority so far."""
+        for episode in [episodes] if isinstance(episodes, MultiAgentEpisode) else episodes:
+            for agent, life in episode.agent_episodes.items():
+                if len(life):
+                    ring = self._ring(episode.module_for(agent))
+                    ring.extend(_rows(life, ring.highest))
+
+    def draw(
+        self,
+        count: int,
+        *,
+        n_step: int | tuple[int, int] = 1,
+        gamma: float = 0.99,
+        beta: float | None = None,
+    ) -> dict[str, dict[str, Any]]:
+        """For each module that has any, `count` transitions as the columns that DQN's loss reads.
+
+        Each spans `n_step` decisions, or fewer where its life or its fragment ends sooner.
+        """
+        low, high = (n_step, n_step) if isinstance(n_step, Integral) else n_step  # type: ignore[misc]
+        batches = {}
+        for name, ring in self.rings.items():
+            slots = ring.draw(count, self.rng)
+            self._drawn[name] = slots, ring.added
+            first = ring.rows[slots]
+            steps = np.minimum(self.rng.integers(low, high + 1, count), first["ahead"] + 1)
+            # Rows are evicted oldest first, so those that follow a stored row are still there.
+            later = np.arange(steps.max())
+            rewards = ring.rows["reward"][(slots[:, None] + later) % self.capacity]
+            rewards = np.where(later < steps[:, None], rewards, 0) @ gamma**later
+            last = ring.rows[(slots + steps - 1) % self.capacity]
+            weights = ring.weights(slots, self.beta if beta is None else beta)
+            batches[name] = {
+                Columns.OBS: _stack(first["seen"]),
+                Columns.ACTIONS: _stack(first["action"]),
+                Columns.REWARDS: rewards.astype(np.float32),
+                Columns.NEXT_OBS: _stack(last["next"]),
+                Columns.TERMINATEDS: last["terminated"].copy(),
+                Columns.TRUNCATEDS: last["truncated"].copy(),
+                "n_step": steps,
+                "weights": weights.astype(np.float32),
+            }
+        return batches
+
+    def sample(
+        self,
+        num_items: int | None = None,
+        *,
+        n_step: int | tuple[int, int] = 1,
+        gamma: float = 0.99,
+        beta: float | None = None,
+        **others: Any,
+    ) -> list[SingleAgentEpisode]:
+        """`draw`, with each transition as an episode of one step, as learner connectors take it."""
+        if others.get("batch_length_T"):
+            raise ValueError("This buffer draws single transitions. For a memory, use History.")
+        count = num_items or others.get("batch_size_B") or self.batch_size_B
+        return [
+            SingleAgentEpisode(
+                # RLlib gathers rows by these ids. If two were alike it would reorder the batch,
+                # and the TD errors would come back to other transitions than their own.
+                id_=f"{name}/{number}",
+                multi_agent_episode_id=str(number),
+                agent_id=name,
+                module_id=name,
+                observations=[row[Columns.OBS], row[Columns.NEXT_OBS]],
+                actions=[row[Columns.ACTIONS]],
+                rewards=[row[Columns.REWARDS]],
+                terminated=bool(row[Columns.TERMINATEDS]),
+                truncated=bool(row[Columns.TRUNCATEDS]),
+                extra_model_outputs={key: [row[key]] for key in ("weights", "n_step")},
+                len_lookback_buffer=0,
+            )
+            for name, columns in self.draw(count, n_step=n_step, gamma=gamma, beta=beta).items()
+            for number, row in enumerate(unbatch(columns))
+        ]
+
+    def update_priorities(self, priorities: Any, module_id: str) -> None:
+        """Set the priorities of the module's last draw to the sizes of its TD errors."""
+        ring, (slots, added) = self.rings[module_id], self._drawn[module_id]
+        errors = np.abs(np.asarray(priorities, np.float64))
+        if errors.shape != slots.shape:
+            raise ValueError(f"{len(slots)} transitions were drawn, but {errors.size} errors came.")
+        if not np.isfinite(errors).all():
+            raise FloatingPointError(
+                f"The TD errors of {module_id!r} are not finite: its Q-values have diverged. "
+                "Lower lr, or scale the rewards and observations down."
+            )
+        kept = (slots - added) % self.capacity >= ring.added - added  # not overwritten since
+        ring.prioritize(slots[kept], np.maximum(errors[kept], FLOOR))
+
+    def get_metrics(self) -> dict[str, Any]:
+        for name, ring in self.rings.items():
+            self.metrics.log_value(("num_module_steps_stored", name), len(ring), reduce="item")
+        return self.metrics.reduce()
+
+    def get_state(self) -> dict[str, Any]:
+        """Arrays and numbers only. A buffer with another capacity or alpha can take it."""
+        return {
+            "rows": {name: ring.oldest_first() for name, ring in self.rings.items()},
+            "added": {name: ring.added for name, ring in self.rings.items()},
+            "highest": {name: ring.highest for name, ring in self.rings.items()},
+            "rng": self.rng.bit_generator.state,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.rings, self._drawn = {}, {}
+        for name, rows in state["rows"].items():
+            ring, rows = self._ring(name), rows[-self.capacity :]
+            ring.highest = state["highest"][name]
+            if len(rows) == self.capacity:  # put each row back in its slot, so that draws repeat
+                ring.added = state["added"][name] - len(rows)
+            ring.extend(rows)
+        self.rng.bit_generator.state = state["rng"]
+
+    def _ring(self, name: str) -> Ring:
+        if name not in self.rings:
+            self.rings[name] = Ring(self.capacity, self.alpha)
+        return self.rings[name]
+
+
+def _rows(life: SingleAgentEpisode, priority: float) -> np.ndarray:
+    # Copies, since a view would keep a remote runner's whole message in Ray's object store.
+    seen = [snapshot(life.get_observations(time)) for time in range(len(life) + 1)]
+    rows = np.zeros(len(life), ROW)
+    rows["seen"], rows["next"] = np.fromiter(seen[:-1], object), np.fromiter(seen[1:], object)
+    rows["action"] = np.fromiter(map(snapshot, life.get_actions()), object)
+    rows["reward"] = life.get_rewards()
+    rows["terminated"][-1], rows["truncated"][-1] = life.is_terminated, life.is_truncated
+    rows["ahead"] = np.arange(len(life))[::-1]
+    rows["priority"] = priority
+    return rows
+
+
+def _stack(items: np.ndarray) -> Any:
+    return batch(list(items)) if isinstance(items[0], (dict, tuple)) else np.array(list(items))
