@@ -16,6 +16,8 @@ from marl_nb.padding import ACTION_MASK, Space, placeholder, size, with_zero, ze
 
 __all__ = ["FixedRoster", "History"]
 
+Returned = tuple[dict, dict, dict, dict, dict]
+
 MAX_WINDOW = 20_000_000
 """The most numbers in one agent's window: 24 colour images of 512 by 512 pixels fit."""
 
@@ -43,10 +45,15 @@ class _LifecycleWrapper(BaseParallelWrapper):
     def _space_for(self, agent: Agent, padded: Space) -> Space:
         return padded
 
-    def _step(self, actions: Mapping[Agent, Any]) -> Moment:
+    def step(self, actions: Mapping[Agent, Any]) -> Returned:
         if not hasattr(self._lifecycle, "moment"):
             raise LifecycleError("Call reset before step.")
-        return self._lifecycle.step(actions)
+        if self._lifecycle.moment.over and not actions:  # black_death_v3 takes this extra step
+            return {}, {}, {}, {}, {}
+        return self._report(self._lifecycle.step(actions))
+
+    def _report(self, moment: Moment) -> Returned:
+        raise NotImplementedError
 
 
 class FixedRoster(_LifecycleWrapper):
@@ -82,8 +89,7 @@ class FixedRoster(_LifecycleWrapper):
         self._terminated = {}
         return self._fill(self._lifecycle.reset(seed, options))
 
-    def step(self, actions: Mapping[Agent, Any]) -> tuple[dict, dict, dict, dict, dict]:
-        moment = self._step(actions)
+    def _report(self, moment: Moment) -> Returned:
         observations, infos = self._fill(moment)
         roster = self.possible_agents
         rewards = {agent: moment.rewards.get(agent, 0.0) for agent in roster}
@@ -94,6 +100,8 @@ class FixedRoster(_LifecycleWrapper):
             for agent in roster:
                 terminated = self._terminated.get(agent, nobody_cut_off)
                 terminations[agent], truncations[agent] = terminated, not terminated
+                # SB3 bootstraps only if it finds this key, and SuperSuit never sets it.
+                infos[agent]["TimeLimit.truncated"] = not terminated
         return observations, rewards, terminations, truncations, infos
 
     def _fill(self, moment: Moment) -> tuple[dict, dict]:
@@ -171,8 +179,7 @@ class History(_LifecycleWrapper):
         moment = self._lifecycle.reset(seed, options)
         return self._observe(moment), dict(moment.infos)
 
-    def step(self, actions: Mapping[Agent, Any]) -> tuple[dict, dict, dict, dict, dict]:
-        moment = self._step(actions)
+    def _report(self, moment: Moment) -> Returned:
         unchanged = moment.rewards, moment.terminations, moment.truncations, moment.infos
         return self._observe(moment), *map(dict, unchanged)  # type: ignore[return-value]
 

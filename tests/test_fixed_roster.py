@@ -70,6 +70,8 @@ def assert_follows(scripts, style):
                 here = script[time] == "A" or (ends and time == last)
                 if ends and time < last:
                     assert decode(scripts, infos[agent].pop("last_observation")) == (agent, time)
+                if time == last:
+                    assert infos[agent].pop("TimeLimit.truncated") is truncated[agent]
                 assert list(infos[agent]) == ["active"]
                 assert infos[agent]["active"] is here
                 assert env.observation_space(agent).contains(observations[agent])
@@ -121,6 +123,17 @@ def test_stock_ppo_trains_on_a_late_joiner():
     model = PPO("MlpPolicy", env, n_steps=16, n_epochs=1, device="cpu").learn(64)
     assert model.rollout_buffer.episode_starts.sum() == 8  # two episodes in four slots
     assert all(weights.isfinite().all() for weights in model.policy.parameters())
+
+
+@pytest.mark.parametrize(("wrap", "bootstraps"), [(FixedRoster, True), (lambda env: env, False)])
+def test_sb3_is_told_of_a_time_limit_which_supersuit_alone_still_hides(wrap, bootstraps):
+    scripts = {"a": "AU", "b": "AT"}
+    env = ss.pettingzoo_env_to_vec_env_v1(wrap(scripted(scripts)))
+    env = ss.concat_vec_envs_v1(env, 1, base_class="stable_baselines3")
+    env.reset()
+    infos = env.step(np.zeros(2, int))[3]
+    assert [info.get("TimeLimit.truncated", False) for info in infos] == [bootstraps, False]
+    assert decode(scripts, infos[0]["terminal_observation"]) == ("a", 1)
 
 
 def test_it_runs_an_agents_lives_together_so_our_trainers_refuse_it():
@@ -207,6 +220,9 @@ def test_mistakes_are_named():
         FixedRoster(Observing(CASES["plain"], spaces.Dict(name=spaces.Text(3)), None))
     with pytest.raises(LifecycleError, match="reset before step"):
         FixedRoster(env).step({})
+    record(finished := FixedRoster(env))
+    with pytest.raises(LifecycleError, match="episode is over"):
+        finished.step({"a": 0})
     env.possible_agents = ["a"]
     with pytest.raises(LifecycleError, match="Step 3, agent 'b'.*possible_agents"):
         record(FixedRoster(env))

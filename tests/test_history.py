@@ -224,6 +224,14 @@ def test_fixed_roster_goes_outside_it():
             History(hide(scripted(scripts)))
 
 
+def test_black_death_can_go_outside_it_although_it_steps_a_finished_episode():
+    env = ss.black_death_v3(History(scripted(CASES["death at once"]), 3))
+    env.reset()
+    for _ in range(9):
+        env.step(dict.fromkeys(env.agents, 0))
+    assert env.agents == []
+
+
 def test_frame_stack_still_carries_one_life_into_the_next():
     scripts = CASES["respawn"]
     stacked = record(ss.frame_stack_v1(scripted(scripts), 3)).moments[5].observations["b"]

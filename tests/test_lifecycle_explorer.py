@@ -1,0 +1,60 @@
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given, settings
+from oracle import drawn_scripts, expected, styles
+
+from marl_nb import record
+from marl_nb.envs import ScriptedEnv
+from marl_nb.widgets.lifecycle_explorer import ScriptExplorer, TrackingExplorer, dict_rows
+
+
+def test_the_table_is_what_step_returned():
+    flag, pool = (record(ScriptedEnv({"a": "AAU", "b": "ArT"}, s)) for s in ("flag", "pool"))
+    dormant = ["b", "yes", "[nan nan …]", "1", "False", "False", "{'active': False}"]
+    assert dict_rows(flag.moments[1])[2] == dormant
+    assert dict_rows(pool.moments[1])[2] == ["b", "no", "no entry", "1", *["no entry"] * 3]
+    assert dict_rows(pool.moments[0])[1] == ["a", "yes", "one-hot, entry 0", "–", "–", "–", "{}"]
+    assert dict_rows(pool.moments[2])[2][4:6] == ["True", "False"]
+
+
+@settings(max_examples=20)
+@given(drawn_scripts(max_agents=2), styles)
+def test_there_is_an_arc_for_each_transition(scripts, style):
+    picture = ScriptExplorer(scripts["a"], scripts.get("b", ""), style).picture()
+    arcs = [e for e in ElementTree.fromstring(picture).iter() if "Q" in e.get("d", "")]
+    assert len(arcs) == len(expected(scripts))
+
+
+def test_typing_a_script_redraws_and_keeps_the_cursor_inside():
+    explorer = ScriptExplorer(time=9)
+    explorer.scripts["a"].value = ""
+    explorer.scripts["b"].value = " AzzT "
+    assert explorer.time.value == 3
+    assert "Transitions: 1, of which 1 across a sleep. Lives: 1." in explorer.view.value
+    explorer.time.value = 0
+    assert "What reset returned" in explorer.view.value
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [("A<b>", "&#x27;&lt;&#x27; is not one of"), ("AA.", "absent"), ("A" * 99, "40 characters")],
+)
+def test_a_wrong_script_is_explained_and_the_last_picture_stays(script, words):
+    explorer = ScriptExplorer()
+    before = explorer.view.value
+    explorer.scripts["b"].value = script
+    assert words in explorer.problem.value and explorer.view.value == before
+    explorer.scripts["b"].value = "AT"
+    assert explorer.problem.value == "" and explorer.view.value != before
+
+
+def test_the_rates_change_the_tracking_episode():
+    explorer = TrackingExplorer()
+    assert " 0 across a sleep" not in explorer.view.value
+    explorer.occlusion.value = explorer.birth_rate.value = 0
+    assert " 0 across a sleep. Lives: 2." in explorer.view.value
+    explorer.birth_rate.value = 0.5
+    flag_ids = len(explorer.episode.agents)
+    explorer.dormancy.value = "pool"
+    assert len(explorer.episode.agents) <= 8 < flag_ids

@@ -1,0 +1,107 @@
+"""The exercises of lessons 02, 03 and 09: blanks and plausible wrong answers get useful words."""
+
+import pytest
+import supersuit as ss
+
+from marl_nb.exercises import lesson02, lesson03, lesson09
+from marl_nb.wrappers import FixedRoster
+
+
+def blank(*_):
+    raise NotImplementedError
+
+
+def knows_only(style):
+    def state_of(agent, agents, terminations, truncations, infos):
+        if terminations.get(agent):
+            return "terminated"
+        if truncations.get(agent):
+            return "truncated"
+        acts = agent in agents if style == "pool" else infos[agent].get("active", True)
+        return "acting" if acts else "dormant"
+
+    return state_of
+
+
+def truncation_first(agent, agents, terminations, truncations, infos):
+    right = lesson02.state_of(agent, agents, terminations, truncations, infos)
+    return "truncated" if truncations.get(agent) else right
+
+
+def decisions(script):
+    return [time for time, state in enumerate(script) if state == "A"]
+
+
+def up_to_the_next_decision(script, rewards):
+    starts = decisions(script)
+    ends = [*starts[1:], len(script)]
+    return [sum(rewards[start + 1 : end + 1]) for start, end in zip(starts, ends, strict=True)]
+
+
+def gone_by_the_end(env):
+    env.reset()
+    while env.agents:
+        terminations = env.step(dict.fromkeys(env.agents, 0))[2]
+        if any(terminations.values()):
+            return {agent for agent, dead in terminations.items() if dead}
+    return set()
+
+
+def stacking(*wrappers, end=True):
+    def prepare(env):
+        for wrap in wrappers:
+            env = wrap(env)
+        env = ss.pettingzoo_env_to_vec_env_v1(env)
+        return ss.concat_vec_envs_v1(env, 1, base_class="stable_baselines3") if end else env
+
+    return prepare
+
+
+def padded(times, length):
+    return ([None] * length + times)[-length:]
+
+
+PADS = ss.pad_observations_v0, ss.pad_action_space_v0
+WRONG = [
+    (lesson02.state, knows_only("pool"), "In flag style it stays in `agents`"),
+    (lesson02.state, knows_only("flag"), "no entry 'b'. Use dict.get. In pool style"),
+    (lesson02.state, truncation_first, "termination wins"),
+    (lesson02.credit, lambda s, r: [r[t] for t in decisions(s)], "one step after its decision"),
+    (lesson02.credit, lambda s, r: [r[t + 1] for t in decisions(s)], "during the sleep"),
+    (lesson02.credit, up_to_the_next_decision, "no decision is open"),
+    (lesson02.bootstrap, lambda t, v, g: t.reward + g * v(t.next_observation), "no future"),
+    (
+        lesson02.bootstrap,
+        lambda t, v, g: t.reward + g * v(t.next_observation) * (not (t.terminated or t.truncated)),
+        "still had a future",
+    ),
+    (
+        lesson02.bootstrap,
+        lambda t, v, g: t.reward + g**t.elapsed * v(t.next_observation) * (not t.terminated),
+        "one gamma",
+    ),
+    (lesson03.roster, lambda env: set(env.possible_agents) - set(env.agents), "reset the env"),
+    (lesson03.roster, gone_by_the_end, "does cope with a death"),
+    (lesson03.order, stacking(ss.black_death_v3, *PADS), "9 steps in place of 8"),
+    (lesson03.order, stacking(*PADS, FixedRoster), "only 13 of 14 in reward"),
+    (lesson03.order, stacking(FixedRoster), "observation spaces not consistent"),
+    (lesson03.order, stacking(FixedRoster, *PADS, end=False), "which SB3 cannot take"),
+    (lesson03.order, lambda env: None, "returned None"),
+    (lesson09.window, lambda s, t, n: padded(list(range(t + 1)), n), "dormant step adds no row"),
+    (lesson09.window, lambda s, t, n: padded(decisions(s[: t + 1]), n), "A new life starts"),
+    (lesson09.mean, lambda o: o["observation"].mean(), "padding are not readings"),
+    (lesson09.mean, lambda o: o["observation"][o["observation"] != 0].mean(), "can be 0"),
+    (lesson09.mean, lambda o: o["observation"] * o["real_rows"], "Return one number"),
+]
+
+
+@pytest.mark.parametrize(("exercise", "attempt", "words"), WRONG, ids=[w[2] for w in WRONG])
+def test_a_wrong_answer_is_told_what_is_off(exercise, attempt, words):
+    verdict = exercise.check(attempt)
+    assert not verdict and words in verdict.message
+
+
+@pytest.mark.parametrize("exercise", dict.fromkeys(w[0] for w in WRONG), ids=lambda e: e.lesson)
+def test_the_blank_fails_and_the_solution_passes(exercise):
+    assert "Replace `raise NotImplementedError`" in exercise.check(blank).message
+    assert exercise.check(exercise.answer)

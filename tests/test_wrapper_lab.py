@@ -1,0 +1,139 @@
+from itertools import permutations
+from xml.etree import ElementTree
+
+import pytest
+from oracle import both_styles
+
+from marl_nb import explain
+from marl_nb.lab import ENVIRONMENTS, PARALLEL, SB3, VECTOR, WRAPPERS, play_layer, run_stack
+from marl_nb.lab import LabEnv as Env
+from marl_nb.widgets.wrapper_lab import WrapperLab
+
+DEATH, PAD, PAD_ACTIONS, INDICATOR, STACK, ROSTER, TO_VECTOR, CONCAT = WRAPPERS
+END = [TO_VECTOR, CONCAT]
+
+
+@both_styles
+@pytest.mark.parametrize("environment", ENVIRONMENTS)
+def test_the_advised_order_gets_right_all_that_a_slot_can(environment, style):
+    found = run_stack(environment, [ROSTER, PAD, PAD_ACTIONS, *END], style, unequal=True).comparison
+    scripts = ENVIRONMENTS[environment]
+    assert (found.lost, found.extra_steps, found.false_deaths) == ({}, 0, [])
+    assert found.missed_deaths == [("b", t) for t, s in enumerate(scripts["b"]) if s == "T"]
+    assert found.false_decisions == sum(8 - script.count("A") for script in scripts.values())
+    assert found.joined_lives == ["b"] * (environment == "respawns")
+
+
+@both_styles
+def test_no_order_helps_black_death_with_a_late_joiner(style):
+    for order in permutations([DEATH, PAD, INDICATOR]):
+        outcome = run_stack("late joiners", [*order, *END], style)
+        assert outcome.comparison is None
+        assert repr(outcome).startswith("AssertionError: environment has agent death")
+        assert explain(outcome.error).lesson == "03_wrapper_order"
+
+
+def test_black_death_still_moves_the_end_and_takes_the_time_limit_for_death():
+    late = run_stack("no deaths", [DEATH, *END])
+    assert (late.comparison.extra_steps, late.comparison.false_deaths) == (1, ["a", "b"])
+    assert "✗ extra steps: 1 too many" in repr(late)
+    early = run_stack("nobody acts", [DEATH, *END]).comparison
+    assert (early.extra_steps, early.paid, early.lost_reward) == (-5, 10, 7)
+
+
+@pytest.mark.parametrize("filler", [DEATH, ROSTER])
+@pytest.mark.parametrize("inner", [PAD, PAD_ACTIONS, INDICATOR])
+def test_supersuit_still_drops_the_reward_of_an_agent_that_leaves(inner, filler):
+    assert run_stack("gaps", [inner, filler, *END]).comparison.lost == {("b", 2): 1}
+    assert run_stack("gaps", [filler, inner, *END]).comparison.lost == {}
+
+
+def test_each_layer_tells_its_kind_its_shapes_and_what_an_absent_agent_sees():
+    stack = [DEATH, PAD, PAD_ACTIONS, INDICATOR, *END]
+    outcome = run_stack("deaths", stack, unequal=True)
+    assert [layer.name for layer in outcome.layers] == ["LabEnv", *stack]
+    assert [(x.kind, x.observations, x.actions, x.seen("b", 4)) for x in outcome.layers] == [
+        (PARALLEL, "(1,) and (2,)", "2 and 3", None),
+        (PARALLEL, "(1,) and (2,)", "2 and 3", [0, 0]),
+        (PARALLEL, "(2,)", "2 and 3", [0, 0]),
+        (PARALLEL, "(2,)", "3", [0, 0]),
+        (PARALLEL, "(4,)", "3", [0, 0, 0, 1]),
+        (VECTOR, "(2, 4)", "3", [0, 0, 0, 1]),
+        (SB3, "(4, 4)", "3", [0, 0, 0, 1]),
+    ]
+    assert outcome.away == 4
+    assert run_stack("deaths", [DEATH, STACK]).absent_sees == [0.3, 0.4, 0]
+    assert run_stack("deaths", [STACK, DEATH]).absent_sees == [0, 0, 0]
+
+
+def test_the_bare_environment_shows_its_deaths():
+    outcome = run_stack("respawns", [])
+    assert outcome.comparison.scripts == ENVIRONMENTS["respawns"]
+    assert all(right for _, right, _ in outcome.comparison.verdicts())
+
+
+def test_the_stack_stops_at_the_wrapper_that_refuses():
+    outcome = run_stack("no deaths", [TO_VECTOR, PAD, CONCAT])
+    assert [layer.kind for layer in outcome.layers] == [PARALLEL, VECTOR, ""]
+    assert "only accepts an AECEnv or ParallelEnv" in str(outcome.error)
+
+
+def test_the_code_that_is_shown_builds_the_stack_that_was_run():
+    outcome = run_stack("gaps", list(WRAPPERS), "flag", unequal=True)
+    names = {}
+    exec(outcome.code, names)
+    again = play_layer(Env("gaps"), lambda _: names["env"])
+    assert outcome.error is None and again.rows == outcome.layers[-1].rows
+
+
+@pytest.mark.parametrize("environment", ["late joiners", "nobody acts"])
+def test_any_two_wrappers_end_in_a_real_error_or_a_comparison(environment, capfd):
+    lab = WrapperLab()
+    for stack in permutations(WRAPPERS, 2):
+        lab.outcome = outcome = run_stack(environment, stack)
+        assert (outcome.error is None) != (outcome.comparison is None)
+        if frame := outcome.error and outcome.error.__traceback__:
+            while frame.tb_next:
+                frame = frame.tb_next
+            assert frame.tb_frame.f_globals["__name__"] != "marl_nb.lab", stack
+        ElementTree.fromstring(lab.picture())
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("environment", "wrappers", "words"),
+    [
+        ("ghosts", [], "Choose an environment"),
+        ("gaps", ["black_death"], "list of names"),
+        ("gaps", ROSTER, "list of names"),
+        ("gaps", [PAD, PAD], "once at most"),
+    ],
+)
+def test_bad_choices_are_refused(environment, wrappers, words):
+    with pytest.raises(ValueError, match=words):
+        run_stack(environment, wrappers)
+
+
+def test_the_widget_inserts_moves_and_removes_wrappers():
+    lab = WrapperLab()
+    assert "agent death" in lab.view.value and "Cause:" in lab.view.value
+    lab.places[0].value = ROSTER
+    assert lab.stack == [ROSTER, DEATH, *END]
+    lab.places[0].value = DEATH
+    assert lab.stack == [DEATH, ROSTER, *END]
+    lab.places[0].value = ""
+    assert [menu.value for menu in lab.places[:4]] == [ROSTER, *END, ""]
+    assert "13 arrives of 13" in lab.view.value and "env = FixedRoster(env)" in lab.code.value
+    lab.places[3].value = PAD
+    assert f"{PAD} refuses" in lab.view.value
+    assert [menu.layout.display for menu in lab.places] == [None] * 5 + ["none"] * 3
+
+
+def test_the_widget_follows_its_settings():
+    lab = WrapperLab("no deaths", END)
+    lab.environment.value = "gaps"
+    assert "fails at step 2" in lab.view.value
+    lab.dormancy.value = "flag"
+    assert "3 rows in which the agent did not act" in lab.view.value
+    lab.unequal.value = True
+    assert "observation spaces not consistent" in lab.view.value
