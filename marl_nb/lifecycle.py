@@ -83,8 +83,10 @@ class Moment:
     def mask(self, agent: Agent) -> Any:
         """A copy of the agent's action mask, from its observation or its info, or None."""
         for holder in (self.observations.get(agent), self.infos.get(agent)):
-            if isinstance(holder, Mapping) and "action_mask" in holder:
-                return snapshot(holder["action_mask"])
+            kind = type(holder)  # asked first, since isinstance is slow on an abstract class
+            keyed = kind is dict or (kind is not np.ndarray and isinstance(holder, Mapping))
+            if keyed and "action_mask" in holder:  # type: ignore[operator]
+                return snapshot(holder["action_mask"])  # type: ignore[index]
         return None
 
 
@@ -128,19 +130,19 @@ class Lifecycle:
         moment = self.moment
         if moment.over:
             raise LifecycleError("the episode is over. Call reset first.", moment.time)
-        sent = {}
+        sent, acting, ignored = {}, moment.acting, self._ignored_actions
         for agent in moment.agents:
-            if agent in moment.acting:
+            if agent in acting:
                 if agent not in actions:
                     raise LifecycleError(
                         "it acts now, but was given no action.", moment.time, agent
                     )
-                sent[agent] = actions[agent]
-                self.open[agent].action = snapshot(sent[agent])
+                sent[agent] = action = actions[agent]
+                self.open[agent].action = action if type(action) is int else snapshot(action)
+            elif agent in ignored:
+                sent[agent] = ignored[agent]
             else:
-                if agent not in self._ignored_actions:
-                    self._ignored_actions[agent] = valid_action(self.env.action_space(agent))
-                sent[agent] = self._ignored_actions[agent]
+                sent[agent] = ignored[agent] = valid_action(self.env.action_space(agent))
         return sent
 
     def read_reset(self, result: Any) -> Moment:
@@ -182,6 +184,8 @@ class Lifecycle:
     def _credit_rewards(self, moment: Moment) -> None:
         time, rewards, discount = moment.time, moment.rewards, self.discount
         for agent, given in rewards.items():
+            if type(given) is float and not given:
+                continue
             transition = self.open.get(agent)
             if transition is None:
                 if _nonzero(given) and self._is_agent(agent, moment):
@@ -190,7 +194,8 @@ class Lifecycle:
             reward = given if type(given) is float else _number(given)
             if not isfinite(reward):
                 raise LifecycleError(f"a reward must be one finite number: {given!r}.", time, agent)
-            transition.reward += reward * discount ** (time - transition.step - 1)
+            late = time - transition.step - 1
+            transition.reward += reward * discount**late if late else reward
             moment.team_reward += reward
         for agent in self.moment.acting:
             # One that has just gone dormant needs no entry.
@@ -204,7 +209,7 @@ class Lifecycle:
             if agent not in self._finished and self._is_agent(agent, moment):
                 self._end_life(agent, terminated, moment, observed=True)
 
-        unflagged = [agent for agent in moment.agents if agent not in flagged]
+        unflagged = [a for a in moment.agents if a not in flagged] if flagged else moment.agents
         if self._finished:  # a finished agent that is listed but not spoken of is still finished
             unflagged = [a for a in unflagged if a not in self._finished or _spoken_of(a, moment)]
             self._finished.difference_update(unflagged)
@@ -223,12 +228,14 @@ class Lifecycle:
 
     def _open_decisions(self, unflagged: list[Agent], moment: Moment) -> None:
         time, infos, acting = moment.time, moment.infos, moment.acting
+        observations, unfinished = moment.observations, self.open
         for agent in unflagged:
             info = infos.get(agent)
-            if info and not _active(info, time, agent):
+            active = info.get("active", True) if type(info) is dict else None
+            if active is False or (active is not True and info and not _active(info, time, agent)):
                 moment.inactive.append(agent)
                 continue
-            observation = moment.observations.get(agent)
+            observation = observations.get(agent)
             if observation is None:
                 raise LifecycleError(
                     "it is in env.agents and acts next, but has no observation.", time, agent
@@ -236,14 +243,14 @@ class Lifecycle:
             if agent in acting:
                 raise LifecycleError("it is in env.agents twice.", time, agent)
             acting[agent] = observation = snapshot(observation)
-            previous = self.open.get(agent)
+            previous = unfinished.get(agent)
             if previous is None:
                 life = self._lives[agent] = self._lives.get(agent, -1) + 1
             else:
                 life = previous.life
                 previous.next_observation, previous.elapsed = observation, time - previous.step
                 moment.closed.append(previous)
-            self.open[agent] = Transition(agent, life, time, observation)
+            unfinished[agent] = Transition(agent, life, time, observation)
         if acting:
             self._last_decision = time
         elif time - self._last_decision >= IDLE_LIMIT:

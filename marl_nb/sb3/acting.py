@@ -36,11 +36,8 @@ def sb3_actor(model: Any, env: ParallelEnv) -> Actor:
         if vec_normalize:
             observations = vec_normalize.normalize_obs(observations)
         masks = stack_masks([moment.mask(agent) for agent in agents], model.action_space, whose)
-        if masks is None:
+        with masking(model.policy, masks):
             actions, _ = model.predict(observations, deterministic=True)
-        else:
-            with masking(model.policy, lambda: masks):
-                actions, _ = model.predict(observations, deterministic=True)
         if isinstance(model.action_space, spaces.Discrete):
             return dict(zip(agents, actions.tolist(), strict=True))
         return dict(zip(agents, actions, strict=True))

@@ -125,4 +125,9 @@ def from_zero(observations: Any, space: Any) -> Any:
         if not isinstance(observations, Mapping):
             raise ValueError(f"The observation must be a dict with keys {list(space.spaces)}.")
         return {key: from_zero(observations[key], part) for key, part in space.items()}
+    if isinstance(observations, Mapping):
+        raise ValueError(
+            f"The observation must be in {space}, or be a batch of such, but it is a dict. Pass "
+            "one agent's: model.predict(observations[agent])."
+        )
     return observations - space.start if hasattr(space, "start") else observations

@@ -1,19 +1,30 @@
 """A rollout buffer that holds real decisions only, and works out advantages life by life."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.type_aliases import RolloutBufferSamples
 
 from marl_nb.lifecycle import Agent, Transition
 from marl_nb.sb3.arrays import Arrays, each, take
 from marl_nb.sb3.masks import choices
 from marl_nb.sb3.normalizer import Normalizer
 from marl_nb.sb3.vec_env import Decisions
+
+
+class Minibatch(NamedTuple):
+    """SB3's `RolloutBufferSamples`, and the masks that the decisions were made under."""
+
+    observations: Any
+    actions: torch.Tensor
+    old_values: torch.Tensor
+    old_log_prob: torch.Tensor
+    advantages: torch.Tensor
+    returns: torch.Tensor
+    masks: torch.Tensor | None
 
 
 class DecisionBuffer:
@@ -33,8 +44,6 @@ class DecisionBuffer:
         **unused: Any,
     ) -> None:
         self.device = device
-        self.minibatch_masks: np.ndarray | None = None
-        """The masks of the minibatch that `get` last gave."""
         self._choices = sum(choices(action_space))
         self.clear()
 
@@ -115,21 +124,27 @@ class DecisionBuffer:
         self.advantages = np.array(advantages[:-1], np.float32)
         self.returns = self.advantages + self.values
 
-    def get(self, batch_size: int | None = None) -> Iterator[RolloutBufferSamples]:
-        """Shuffled minibatches of at most `batch_size`, for one epoch of `PPO.train`.
+    def get(self, batch_size: int | None = None) -> Iterator[Minibatch]:
+        """Shuffled minibatches of at most `batch_size`, for one epoch.
 
         They are of even size, since a remainder of two or three rows would get a whole step of
         the optimiser to itself.
         """
         size = len(self.transitions)
-        columns = (self.actions, self.values, self.log_probs, self.advantages, self.returns)
-        masked = not self.masks.all()
+        order = np.random.permutation(size)
         batches = -(-size // (batch_size or size))
-        for rows in np.array_split(np.random.permutation(size), batches):
-            self.minibatch_masks = self.masks[rows] if masked else None
-            yield RolloutBufferSamples(
-                *(each(self._tensor, take(part, rows)) for part in (self.observations, *columns))
-            )
+
+        def split(column: Arrays) -> Iterable[Any]:
+            if isinstance(column, dict):
+                parts = zip(*map(split, column.values()), strict=True)
+                return (dict(zip(column, part, strict=True)) for part in parts)
+            if column.nbytes > 2**24:  # images: never a second copy of them all
+                return (self._tensor(column[rows]) for rows in np.array_split(order, batches))
+            return self._tensor(column[order]).tensor_split(batches)
+
+        columns = self.observations, self.actions, self.values, self.log_probs
+        masks = [None] * batches if self.masks.all() else split(self.masks)
+        return map(Minibatch, *map(split, (*columns, self.advantages, self.returns)), masks)
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(array, device=self.device)

@@ -1,7 +1,7 @@
 """Action masks, for any SB3 policy whose last layer scores each action."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -63,19 +63,16 @@ def _checked(masks: Any, space: spaces.Space[Any]) -> np.ndarray:
     return array
 
 
-@contextmanager
-def masking(policy: Any, current: Callable[[], np.ndarray | None]) -> Iterator[None]:
-    """Within this block, the policy's scores are masked by what `current` returns at the time.
+def masking(policy: Any, masks: Any) -> AbstractContextManager[Any]:
+    """Within this block, the policy gives no chance to the actions that `masks` forbid.
 
-    A hook on the last layer leaves the policy and its distributions as SB3 made them.
+    A hook on the last layer does it, so the policy may be any that SB3 or its user made.
     """
+    if masks is None:
+        return nullcontext()
 
     def hide(layer: Any, inputs: Any, scores: torch.Tensor) -> torch.Tensor:
-        masks = current()
-        if masks is None:
-            return scores
-        return scores.masked_fill(torch.as_tensor(~masks, device=scores.device), FORBIDDEN)
+        return scores.masked_fill(~torch.as_tensor(masks, device=scores.device), FORBIDDEN)
 
     last = policy.q_net if hasattr(policy, "q_net") else policy.action_net
-    with last.register_forward_hook(hide):
-        yield
+    return last.register_forward_hook(hide)

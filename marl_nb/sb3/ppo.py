@@ -1,4 +1,4 @@
-"""SB3's PPO, collecting real decisions only. The update is `PPO.train`, unchanged."""
+"""SB3's PPO, collecting real decisions only."""
 
 import warnings
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
+from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor
@@ -18,8 +19,10 @@ from marl_nb.lifecycle import Transition
 from marl_nb.sb3.arrays import Arrays, from_zero, stack_observations, take
 from marl_nb.sb3.buffer import DecisionBuffer
 from marl_nb.sb3.callbacks import DecisionBar
+from marl_nb.sb3.categorical import LeanCategorical
 from marl_nb.sb3.masks import as_rows, masking
 from marl_nb.sb3.normalizer import Normalizer
+from marl_nb.sb3.update import update
 from marl_nb.sb3.vec_env import WHAT_TO_USE, AgentVecEnv, Decisions
 
 CRITIC_ROWS = 512
@@ -91,6 +94,8 @@ class SharedPPO(PPO):
         super()._setup_model()
         self.normalizer = Normalizer(self.observation_space)
 
+        if type(self.policy.action_dist) is CategoricalDistribution:
+            self.policy.action_dist = LeanCategorical(self.policy.action_dist.action_dim)
         adam = self.policy.optimizer
         if type(adam) is torch.optim.Adam and not any(
             option in self.policy.optimizer_kwargs for option in ("fused", "foreach")
@@ -155,7 +160,7 @@ class SharedPPO(PPO):
             rollout_buffer.add(due, inputs, actions, log_probs, new_obs)
             self._last_obs = new_obs
             self.num_timesteps += len(actions)
-            self._update_info_buffer(infos, dones)
+            self._update_info_buffer(agents.infos)  # VecMonitor's would lack our figures
             callback.update_locals(locals())
             if not callback.on_step():
                 return False
@@ -177,8 +182,11 @@ class SharedPPO(PPO):
     def train(self) -> None:
         """One PPO update, under the masks that the decisions were made with."""
         if self.rollout_buffer.transitions:
-            with masking(self.policy, lambda: self.rollout_buffer.minibatch_masks):
-                super().train()
+            self.policy.set_training_mode(True)
+            self._update_learning_rate(self.policy.optimizer)
+            for name, value in update(self).items():
+                self.logger.record(f"train/{name}", value)
+            self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
     def predict(
         self,
@@ -199,7 +207,7 @@ class SharedPPO(PPO):
         elif action_masks is None and isinstance(observation, Mapping):
             action_masks = observation.get("action_mask")
         masks = None if action_masks is None else as_rows(action_masks, self.action_space)
-        with masking(self.policy, lambda: masks):
+        with masking(self.policy, masks):
             actions, state = super().predict(
                 self._inputs(observation), state, episode_start, deterministic
             )
@@ -222,7 +230,7 @@ class SharedPPO(PPO):
         if not due.transitions:
             return None, np.empty(0), np.empty(0), np.empty(0)
         inputs = self._inputs(due.observations, learn=True)
-        with torch.no_grad(), masking(self.policy, lambda: due.masks):
+        with torch.no_grad(), masking(self.policy, due.masks):
             distribution = self.policy.get_distribution(obs_as_tensor(inputs, self.device))
             drawn = distribution.sample()
             log_probs = distribution.log_prob(drawn).cpu().numpy()

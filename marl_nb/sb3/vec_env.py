@@ -84,6 +84,8 @@ class AgentVecEnv(VecEnv):
             copy.spaces = shared
         self.decisions: Decisions | None = None
         """What `reset` or `step` last returned. None if they failed, or were never called."""
+        self.infos: list[dict[str, Any]] = []
+        """The infos of the last step, before any wrapper changed them."""
         super().__init__(copies, observation_space, shared.action)
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
@@ -127,7 +129,7 @@ class AgentVecEnv(VecEnv):
             dones.append(moment.over)
             infos.append(info)
         self.decisions = self._due()
-        self.decisions.closed = closed
+        self.decisions.closed, self.infos = closed, infos
         return self.decisions, np.array(rewards), np.array(dones), infos
 
     def _due(self) -> Decisions:

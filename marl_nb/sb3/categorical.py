@@ -1,0 +1,34 @@
+"""SB3's distribution for Discrete actions, without the cost of `torch.distributions`."""
+
+from typing import Self
+
+import torch
+from stable_baselines3.common.distributions import CategoricalDistribution
+
+
+class LeanCategorical(CategoricalDistribution):
+    """The same numbers and the same random draws.
+
+    With a small network, building and validating a torch `Categorical` takes about as long as
+    the forward pass. Here one is built only for code that asks for `distribution`.
+    """
+
+    def proba_distribution(self, action_logits: torch.Tensor) -> Self:
+        self._log_probs = action_logits.log_softmax(dim=1)
+        return self
+
+    @property
+    def distribution(self) -> torch.distributions.Categorical:
+        return torch.distributions.Categorical(logits=self._log_probs)
+
+    def log_prob(self, actions: torch.Tensor) -> torch.Tensor:
+        return self._log_probs.gather(1, actions.long().reshape(-1, 1)).flatten()
+
+    def entropy(self) -> torch.Tensor:
+        return -(self._log_probs.exp() * self._log_probs).sum(dim=1)
+
+    def sample(self) -> torch.Tensor:
+        return torch.multinomial(self._log_probs.exp(), 1, replacement=True).flatten()
+
+    def mode(self) -> torch.Tensor:
+        return self._log_probs.argmax(dim=1)
