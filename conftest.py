@@ -1,8 +1,11 @@
 """Which tests run: `--full` adds the slow kinds, and lessons that use Ray need it installed."""
 
+import os
 from importlib.util import find_spec
 
 import pytest
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests and lessons run side by side, a core each
 
 
 def pytest_addoption(parser):
@@ -15,7 +18,9 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("full")]
     if not find_spec("ray"):
         for item in items:
-            if item.path.suffix == ".ipynb" and needs_ray(item.path):
+            parameters = item.callspec.params if hasattr(item, "callspec") else {}
+            lesson = parameters.get("lesson", item.path)
+            if str(lesson).endswith(".ipynb") and needs_ray(lesson):
                 item.add_marker(pytest.mark.skip(reason="this lesson needs Ray"))
 
 

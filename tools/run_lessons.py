@@ -4,6 +4,7 @@ python tools/run_lessons.py [--no-save] [00 05 ...]
 """
 
 import argparse
+import os
 import tempfile
 import threading
 import time
@@ -67,6 +68,7 @@ def main():
     parser.add_argument("numbers", nargs="*", help="lessons to run, such as 00 05 (default: all)")
     parser.add_argument("--no-save", action="store_true", help="only run and measure")
     arguments = parser.parse_args()
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # the lessons' budgets are for one core
     lessons = {path.name[:2]: path for path in sorted(NOTEBOOKS.glob("*.ipynb"))}
     if unknown := set(arguments.numbers) - set(lessons):
         parser.error(f"no lesson {min(unknown)}. There are: {' '.join(lessons)}")
@@ -78,6 +80,7 @@ def main():
             record_timing=False,
             store_widget_state=False,
             coalesce_streams=True,
+            extra_arguments=["--log-level=ERROR"],
         )
         with tempfile.TemporaryDirectory() as folder, Meter() as meter:
             client.execute(cwd=folder)

@@ -42,13 +42,15 @@ class Player(Pictured):
         if agent is not None and agent not in self.scripts:
             raise ValueError(f"Agent {agent!r} is not in this episode. See episode.agents.")
         self.time = widgets.IntSlider(time, 0, episode.steps, description="time")
+        if agent is None:
+            agent = next(iter(episode.moments[self.time.value].acting), self.agents[0])
         self.time.style.description_width = "initial"
         self.time.layout.flex = "1 1 240px"
         play = widgets.Play(time, 0, episode.steps, interval=120)
         widgets.jslink((play, "value"), (self.time, "value"))
         self.pick = widgets.Dropdown(
             options=[(shorten(name, 40), row) for row, name in enumerate(self.agents)],
-            value=0 if agent is None else self.agents.index(agent),
+            value=self.agents.index(agent),
             description="agent",
             layout={"width": "240px"},
         )

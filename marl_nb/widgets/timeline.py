@@ -18,7 +18,7 @@ class Timeline:
         self.scripts, self.width = scripts, width
         self.times = max(map(len, scripts.values()), default=1)
         self.labels = [shorten(agent, 19) for agent in scripts]
-        self.left = 14 + 7 * max(map(len, self.labels), default=1)
+        self.left = 14 + 7 * max(map(len, [*self.labels, "time"]))
         self.cell = min(MAX_CELL, (width - self.left - RIGHT) / self.times)
         self.height = TOP + ROW * len(scripts) + BOTTOM
 
@@ -92,7 +92,7 @@ class Timeline:
         parts, x = [_birth(4), text(10, 4, "born", font_size=11)], 46.0
         for state, name in shown:
             parts += [*_runs(state, x, 14), text(x + 18, 4, name, font_size=11)]
-            x += 28 + 5.6 * len(name)
+            x += 32 + 5.6 * len(name)
         scale = min(1, self.width / x)
         return f'<g transform="scale({scale:.2f})">{place(2, 10, "".join(parts))}</g>'
 

@@ -1,0 +1,70 @@
+"""The lists of versions agree, the layers keep apart, and the manual's examples run."""
+
+import re
+import subprocess
+import sys
+import tomllib
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import yaml
+from packaging.requirements import Requirement
+
+from marl_nb import shipped
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+EXTRAS = PROJECT["optional-dependencies"]
+TESTED = shipped.tested_versions()
+
+
+def read(path):
+    return path.read_text(encoding="utf-8")
+
+
+def test_every_dependency_has_a_tested_version_within_its_range():
+    for needed in map(Requirement, PROJECT["dependencies"] + EXTRAS["rllib"] + EXTRAS["test"]):
+        assert TESTED[needed.name] in needed.specifier
+
+
+def test_the_conda_environments_have_the_tested_versions():
+    *local, local_pip = yaml.safe_load(read(ROOT / "environment.yml"))["dependencies"]
+    *binder, binder_pip = yaml.safe_load(read(ROOT / "binder/environment.yml"))["dependencies"]
+    assert local == binder == ["python=3.12", f"pytorch-cpu={TESTED['torch']}", "pip"]
+    assert "--constraint constraints.txt" in local_pip["pip"]
+    pinned = {pin.name: str(pin.specifier) for pin in map(Requirement, binder_pip["pip"])}
+    needed = {Requirement(line).name for line in PROJECT["dependencies"] + EXTRAS["rllib"]}
+    assert pinned == {name: f"=={TESTED[name]}" for name in needed - {"torch"} | {"ipykernel"}}
+
+
+def test_importing_the_package_loads_neither_torch_nor_ray():
+    code = "import sys, marl_nb, marl_nb.envs, marl_nb.wrappers; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "marl_nb.lifecycle" in loaded
+    assert not {"torch", "ray"} & set(loaded)
+
+
+@pytest.mark.parametrize(("trainer", "other"), [("sb3", "rllib"), ("rllib", "sb3")])
+def test_the_trainers_know_nothing_of_each_other_or_of_widgets(trainer, other):
+    source = "\n".join(map(read, ROOT.glob(f"marl_nb/{trainer}/*.py")))
+    assert not re.findall(rf"(?m)^\s*(?:from|import) marl_nb\.(?:{other}|widgets)", source)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https://|#)([^)#]+)", read(page))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if "```python" in read(p)], ids=lambda p: p.name)
+def test_the_manuals_examples_run(page, tmp_path):
+    code = "\n".join(re.findall(r"(?ms)^```python\n(.*?)^```", read(page)))
+    if "import rllib" in code and not find_spec("ray"):
+        pytest.skip("this page needs Ray")
+    (tmp_path / "example.py").write_text(code, encoding="utf-8")
+    ran = subprocess.run(
+        [sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert ran.returncode == 0, ran.stderr
