@@ -71,6 +71,8 @@ SAVED = {
     "title of a table with semicolons": "Time, temperature\n" + european(text()),
     "empty rows": text().replace("23:00,", "23:00, ").replace("\n2024", "\n\n,,,,\n2024"),
     "footer": text() + "\nExported from the roof station\n",
+    "row of units": text([",°C,W/m2,$,kW", *rows()]),
+    "row of totals": text([*rows(), "Total,697.5,86940,42,210"]),
     "header repeated": text([*rows()[:50], HEADER, *rows()[50:]]),
     "separator at the end": text([row + "," for row in rows()]),
     "index column": text([f"{n},{row}" for n, row in enumerate(rows())], "," + HEADER),
@@ -148,6 +150,7 @@ REFUSED = {
     "marker for missing": (changed(9, 2, "-9900"), "'irradiance', row 9: '-9900' is not between"),
     "watts": (changed(9, 4, "450"), "'load', row 9: '450'.* kW"),
     "Fahrenheit": (text(header=UNITS.replace("°C", "°F")), r"\(°F\)' must be in °C"),
+    "Fahrenheit below": (text([",°F,,,", *rows()]), "must be in °C"),
     "rows missing": (
         text(rows()[:30] + rows()[40:]),
         "'time', row 32: '2024-03-02 16:00' follows a hole of 10 hours",

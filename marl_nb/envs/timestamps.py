@@ -67,7 +67,7 @@ def _days(cells: pd.Series, dates: pd.Series, typical: bool) -> pd.Series:
             cells,
             days.isna().idxmax(),
             "is not a date and time, or not in the order of the other rows. "
-            "Write it as 2024-01-31 13:00.",
+            "Write it, or have the spreadsheet format it, as 2024-01-31 13:00.",
         )
     for order, other in readings.items():
         if scores[order] == scores[best] and not other.equals(days):

@@ -38,6 +38,8 @@ DECORATION = "[€$£]|(?<=[0-9])[ '’\xa0\u202f](?=[0-9]{3})"
 """Currency signs, and spaces or apostrophes between thousands."""
 UNCLEAR = r"-?[1-9]\d{0,2}[.,]\d{3}"
 """A number such as 1,013, whose one mark may set off thousands or decimals."""
+TOTAL = r"(grand )?(totals?|sum|average|mean|min(imum)?|max(imum)?):?"
+"""What stands for the time in a spreadsheet's summary row."""
 HOUR = pd.Timedelta(hours=1)
 
 
@@ -135,7 +137,8 @@ def _columns(text: str) -> dict[str, pd.Series]:
     """The text of each column that we know, named by its title and indexed by row number."""
     lines = text.split("\n", HEADER_ROWS)
     start, separator, titles = _header(lines[:HEADER_ROWS])
-    places = _places([title.strip(' "') for title in titles], start + 1)
+    titles = [title.strip(' "') for title in titles]
+    places = _places(titles, start + 1)
     width = len(titles) + 4  # some room for separators at the end of a row
     if width * text.count("\n") > MAX_CELLS:
         raise ValueError(f"The limit is {MAX_CELLS:,} cells. Keep fewer rows or columns.")
@@ -152,7 +155,13 @@ def _columns(text: str) -> dict[str, pd.Series]:
     table.index += start + 1
     known = pd.DataFrame({name: table[place].str.strip() for name, place in places.items()})
     has_values = (known.filter(list(MEASURES)) != "").any(axis=1)
-    known = known[has_values & (known != known.iloc[0]).any(axis=1)]  # no header, however often
+    is_header = (known == known.iloc[0]).all(axis=1)  # again where files were joined
+    is_total = known.get("date", known["time"]).str.fullmatch(TOTAL, case=False)
+    known = known[has_values & ~is_header & ~is_total]
+    if len(known) and not known.iloc[0].str.contains(r"(?<![m^])\d").any():  # a row of units
+        for name, unit in known.iloc[0].items():
+            titles[places[name]] += f" ({unit})" if unit else ""
+        known = known.iloc[1:]
     if known.empty:
         raise ValueError(f"There are no values below the header in row {start + 1}.")
 
@@ -165,7 +174,7 @@ def _columns(text: str) -> dict[str, pd.Series]:
             "separate the columns with semicolons."
         )
     return {
-        name: known[name].rename(titles[place].strip(' "'))
+        name: known[name].rename(titles[place])
         for name, place in places.items()
         if name in REQUIRED or (known[name] != "").any()
     }

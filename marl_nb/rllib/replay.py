@@ -259,7 +259,8 @@ def _rows(life: SingleAgentEpisode, priority: float) -> np.ndarray:
     rows["seen"], rows["next"] = np.fromiter(seen[:-1], object), np.fromiter(seen[1:], object)
     rows["action"] = np.fromiter(map(snapshot, life.get_actions()), object)
     rows["reward"] = life.get_rewards()
-    rows["terminated"][-1], rows["truncated"][-1] = life.is_terminated, life.is_truncated
+    rows["terminated"][-1] = life.is_terminated
+    rows["truncated"][-1] = life.is_truncated and not life.is_terminated
     rows["ahead"] = np.arange(len(life))[::-1]
     rows["priority"] = priority
     return rows
