@@ -1,10 +1,11 @@
 """Run lessons in fresh kernels, report their time and peak memory, and save their outputs.
 
-python tools/run_lessons.py [--no-save] [00 05 ...]
+python tools/run_lessons.py [--no-save] [--seed N] [00 05 ...]
 """
 
 import argparse
 import os
+import re
 import tempfile
 import threading
 import time
@@ -67,6 +68,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("numbers", nargs="*", help="lessons to run, such as 00 05 (default: all)")
     parser.add_argument("--no-save", action="store_true", help="only run and measure")
+    parser.add_argument("--seed", type=int, help="try the lessons' claims on this SEED, unsaved")
     arguments = parser.parse_args()
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # the lessons' budgets are for one core
     lessons = {path.name[:2]: path for path in sorted(NOTEBOOKS.glob("*.ipynb"))}
@@ -74,6 +76,9 @@ def main():
         parser.error(f"no lesson {min(unknown)}. There are: {' '.join(lessons)}")
     for path in (lessons[number] for number in arguments.numbers or lessons):
         notebook = nbformat.read(path, as_version=4)
+        if arguments.seed is not None:
+            for cell in notebook.cells:
+                cell.source = re.sub(r"(?m)^SEED = 0$", f"SEED = {arguments.seed}", cell.source)
         client = NotebookClient(
             notebook,
             kernel_name="python3",
@@ -84,7 +89,7 @@ def main():
         )
         with tempfile.TemporaryDirectory() as folder, Meter() as meter:
             client.execute(cwd=folder)
-        if not arguments.no_save:
+        if not arguments.no_save and arguments.seed is None:
             tidy(notebook)
             nbformat.write(notebook, path)
         print(f"{path.stem}: {meter}, {path.stat().st_size / 1000:.0f} kB", flush=True)

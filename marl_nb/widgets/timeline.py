@@ -34,6 +34,9 @@ class Timeline:
         """The whole picture, with a cursor at one time and a band behind one agent."""
         return self.document(self.rows() + self.marks(cursor, picked))
 
+    def __repr__(self) -> str:
+        return "\n".join(f"{script}  {agent}" for agent, script in self.scripts.items())
+
     def _repr_svg_(self) -> str:
         return still(self.svg())
 
