@@ -86,10 +86,8 @@ class SatelliteEnv(ParallelEnv):
         self.launch_delay, self.launches, self.max_cycles = launch_delay, launches, max_cycles
         self.render_mode = render_mode
         self.possible_agents = [f"orbit{o}_{n}" for o in range(orbits) for n in range(launches)]
-        self.observation_spaces = {
-            agent: spaces.Box(-1, 1, (7,), np.float32) for agent in self.possible_agents
-        }
-        self.action_spaces = {agent: spaces.Discrete(3) for agent in self.possible_agents}
+        self.observation_spaces = dict.fromkeys(self.possible_agents, spaces.Box(-1, 1, (7,)))
+        self.action_spaces = dict.fromkeys(self.possible_agents, spaces.Discrete(3))
         self.radii = np.linspace(1.4, 1.85, orbits).tolist()  # in Earth radii
         self.rng = np.random.default_rng()
 
@@ -151,7 +149,7 @@ class SatelliteEnv(ParallelEnv):
         period = 12 * self.radii[satellite.orbit] ** 1.5  # Kepler's third law: 20 to 30 steps
         satellite.angle = (satellite.angle + tau / period) % tau
         change = CHARGE if satellite.sunlit else -DRAIN
-        satellite.battery = min(max(satellite.battery + change, 0.0), 1.0)
+        satellite.battery = min(max(round(satellite.battery + change, 6), 0.0), 1.0)
 
     def is_dormant(self, satellite: Satellite) -> bool:
         return not satellite.sunlit and satellite.battery < LOW_BATTERY

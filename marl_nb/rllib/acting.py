@@ -18,18 +18,8 @@ from marl_nb.lifecycle import Agent, Moment
 from marl_nb.policies import Actor
 from marl_nb.rllib.adapter import Adapter, Life
 from marl_nb.rllib.codec import Codec, apply_mask
-from marl_nb.rllib.config import SERVES, PolicyOf, policy_name
+from marl_nb.rllib.config import CONNECTOR, SERVES, PolicyOf, policy_name
 from marl_nb.rllib.quiet import quieten
-
-STOCK_CONNECTORS = {
-    "AddObservationsFromEpisodesToBatch",
-    "AddTimeDimToBatchAndZeroPad",
-    "AddStatesFromEpisodesToBatch",
-    "AgentToModuleMapping",
-    "BatchIndividualItems",
-    "NumpyToTensor",
-}
-"""The steps between environment and network that change no observation."""
 
 
 def load_policy(checkpoint: str | PathLike[str], policy_of: PolicyOf | None = None) -> Any:
@@ -45,9 +35,8 @@ def load_policy(checkpoint: str | PathLike[str], policy_of: PolicyOf | None = No
             f"{folder} is not an RLlib checkpoint: it has no learner_group/learner/rl_module. "
             "Pass the folder that algo.save_to_path wrote."
         )
-    _refuse_connectors({p.name for p in folder.glob("**/env_to_module_connector/*") if p.is_dir()})
-    with quieten():
-        modules = RLModule.from_checkpoint(networks)
+    quieten()
+    modules = RLModule.from_checkpoint(networks)
     modules.policy_of = policy_of
     return modules
 
@@ -59,11 +48,6 @@ def rllib_actor(policy: Any, env: ParallelEnv) -> Actor:
         raise TypeError(
             f"Expected an RLlib algorithm or module, not {type(policy).__name__}.{hint}"
         )
-    if isinstance(policy, Algorithm):
-        pipeline = (policy.env_runner and policy.env_runner._env_to_module) or (
-            policy.env_to_module_connector
-        )
-        _refuse_connectors({type(connector).__name__ for connector in pipeline.connectors})
     known: dict[Agent, tuple[RLModule, Codec]] = {}
     memories: dict[Agent, Any] = {}
 
@@ -72,6 +56,7 @@ def rllib_actor(policy: Any, env: ParallelEnv) -> Actor:
         for agent in moment.acting:
             if agent not in known:
                 module = _module_for(policy, agent)
+                _refuse_connector(policy, module)
                 known[agent] = module, _codec_for(module, env, agent)
             groups[known[agent][0]].append(agent)
         continuing = {t.agent for t in moment.closed if not (t.terminated or t.truncated)}
@@ -131,13 +116,26 @@ def _module_for(policy: Any, agent: Agent) -> RLModule:
     elif len(modules) == 1:
         names = list(modules)
     else:
-        names = [n for n, m in modules.items() if str(agent) in m.model_config.get(SERVES, [n])]
+        names = [n for n, m in modules.items() if str(agent) in _settings(m).get(SERVES, [n])]
     if not names or names[0] not in modules:
         raise ValueError(
             f"None of the policies {list(modules)} is known to serve agent {agent!r}. Say which "
             "does: load_policy(checkpoint, policy_of=...)."
         )
     return modules[names[0]]
+
+
+def _refuse_connector(policy: Any, module: RLModule) -> None:
+    own = isinstance(policy, Algorithm) and policy.config._env_to_module_connector
+    if own or _settings(module).get(CONNECTOR):
+        raise ValueError(
+            "This policy was trained behind an env_to_module_connector, and would act wrongly "
+            "without it. Do that work in an environment wrapper instead, or use algo.evaluate()."
+        )
+
+
+def _settings(module: RLModule) -> dict[str, Any]:
+    return module.model_config if isinstance(module.model_config, dict) else {}
 
 
 def _codec_for(module: RLModule, env: ParallelEnv, agent: Agent) -> Codec:
@@ -157,11 +155,3 @@ def _codec_for(module: RLModule, env: ParallelEnv, agent: Agent) -> Codec:
 def _form(space: Any) -> Any:
     """An action space without its bounds, since the network acts between -1 and 1."""
     return space.shape if hasattr(space, "low") else space
-
-
-def _refuse_connectors(names: set[str]) -> None:
-    if custom := sorted(names - STOCK_CONNECTORS):
-        raise ValueError(
-            f"This policy was trained behind the connector {custom[0]}, and would act wrongly "
-            "without it. Do that work in an environment wrapper instead, or use algo.evaluate()."
-        )

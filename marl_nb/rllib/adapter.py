@@ -139,12 +139,11 @@ class Adapter(MultiAgentEnv):
                     continue
                 life = self._living.pop(t.agent)
                 last = self._seen.pop(life)
-                # What comes with a termination is never used, so it need not make sense.
-                if t.next_observation is not t.observation:
+                if t.agent in moment.final:
                     try:
                         last = self._encode(t.agent, t.next_observation, moment, acts=False)
                     except LifecycleError:
-                        if t.truncated:
+                        if t.truncated:  # after a death it is never used, so it may be nonsense
                             raise
                 info = snapshot(moment.infos.get(t.agent) or {})
                 reports[life] = Report(last, info, t.reward, t.terminated, t.truncated)

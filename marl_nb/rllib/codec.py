@@ -97,9 +97,8 @@ def _flatten(space: spaces.Space[Any], value: Any) -> np.ndarray:
         return np.concatenate(parts or [np.empty(0, np.float32)])
     if isinstance(space, (spaces.Box, spaces.MultiBinary)):
         array = np.asarray(value, np.float32)
-        if (
-            array.shape != space.shape
-            and array.squeeze().shape != np.empty(space.shape).squeeze().shape
+        if array.shape != space.shape and array.squeeze().shape != tuple(
+            n for n in space.shape if n != 1
         ):
             raise ValueError(f"shape {array.shape} is not {space.shape}.")
         is_image = array.ndim == 3 and space.dtype == np.uint8 and np.max(space.high) == 255  # type: ignore[union-attr]

@@ -27,8 +27,9 @@ SHARED = "shared"
 PROBE_STEPS = 200
 """How far one episode is played beforehand, to find action masks and unlisted agents."""
 
+# Keys in each module's `model_config`, which is saved with it and read when it acts.
 SERVES = "serves_agents"
-"""The key in a module's `model_config` that lists its agents, so that a checkpoint knows them."""
+CONNECTOR = "behind_a_connector"
 
 
 class StartsSession:
@@ -40,6 +41,11 @@ class StartsSession:
     def validate(self) -> None:
         _ensure_ray()
         super().validate()  # type: ignore[misc]
+
+    @property
+    def _model_config_auto_includes(self: Any) -> dict[str, Any]:
+        custom = self._env_to_module_connector is not None
+        return super()._model_config_auto_includes | {CONNECTOR: custom}  # type: ignore[misc]
 
 
 @dataclass
@@ -87,8 +93,8 @@ def configure(
                 "make_env returned the same environment twice, so its copies would disturb each "
                 "other. Build a fresh one in each call: lambda: MyEnv(...)."
             )
-        agents, masked = _probe(env)
-        teams = _teams([Codec(env, agent, masked) for agent in agents], policy_of)
+        codecs, masked = _probe(env)
+    teams = _teams(list(codecs.values()), policy_of)
     specs = {
         name: RLModuleSpec(
             module_class=masked_module if team[0].choices else None,
@@ -100,11 +106,11 @@ def configure(
     return (
         config.environment(
             Adapter,
-            env_config={"make_env": make_env, "agents": agents, "masked": masked},
+            env_config={"make_env": make_env, "agents": list(codecs), "masked": masked},
             # RLlib's rescaling knows only the ids declared beforehand, so the adapter does it.
             normalize_actions=False,
             clip_actions=False,
-            disable_env_checking=True,  # its random actions ignore masks; the probe did more
+            disable_env_checking=True,  # its random actions ignore masks
         )
         .env_runners(env_runner_cls=Runner, num_env_runners=0)
         .multi_agent(policies=list(teams), policy_mapping_fn=PolicyMapping(policy_of, list(teams)))
@@ -123,19 +129,21 @@ def _core(env: ParallelEnv) -> Any:
     return vars(inner).get("env", inner)  # a native environment is inside a view
 
 
-def _probe(env: ParallelEnv) -> tuple[list[Agent], bool]:
-    """The ids that the environment lists or shows, and whether it gives action masks."""
-    agents = dict.fromkeys(getattr(env, "possible_agents", None) or ())
-    masked = acted = False
-    for moment in play(env, None, seed=0, max_steps=2**62):
-        agents.update(dict.fromkeys(moment.acting))
-        masked = masked or any(moment.mask(agent) is not None for agent in moment.acting)
-        acted = acted or bool(moment.acting)
-        if acted and moment.time >= PROBE_STEPS:
+def _probe(env: ParallelEnv) -> tuple[dict[Agent, Codec], bool]:
+    """A codec for each id that the environment lists or shows, and whether it gives masks."""
+    decisions: list[tuple[Agent, Any, Any, int]] = []
+    for moment in play(env, None, seed=0):
+        decisions += [(a, seen, moment.mask(a), moment.time) for a, seen in moment.acting.items()]
+        if decisions and moment.time >= PROBE_STEPS:
             break
+    masked = any(mask is not None for _, _, mask, _ in decisions)
+    agents = [*(getattr(env, "possible_agents", None) or ()), *(d[0] for d in decisions)]
     if not agents:
         raise ValueError("The environment showed no agent. List its agents in possible_agents.")
-    return list(agents), masked
+    codecs = {agent: Codec(env, agent, masked) for agent in dict.fromkeys(agents)}
+    for agent, seen, mask, time in decisions:
+        codecs[agent].encode(seen, mask, time)  # a fault is plainer here than in a runner's log
+    return codecs, masked
 
 
 def _teams(codecs: list[Codec], policy_of: PolicyOf | None) -> dict[str, list[Codec]]:
@@ -156,8 +164,8 @@ def _teams(codecs: list[Codec], policy_of: PolicyOf | None) -> dict[str, list[Co
         if not codec.fits(first := team[0]):
             raise ValueError(
                 f"Agents {first.agent!r} and {codec.agent!r} cannot share policy {name!r}: one "
-                f"sees {first.observation_space.shape[0]} numbers and acts in {first.action_space}, "
-                f"the other {codec.observation_space.shape[0]} and {codec.action_space}. Give them "
-                "separate policies with policy_of, or pad their spaces to match."
+                f"sees {first.observation_space.shape[0]} numbers and acts in {first.action_space},"
+                f" the other {codec.observation_space.shape[0]} and {codec.action_space}. Give "
+                "them separate policies with policy_of, or pad their spaces to match."
             )
     return teams

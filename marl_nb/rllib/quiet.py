@@ -2,8 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import warnings
 
 # Named one by one, since a higher logging level would also hide RLlib's warnings about NaN.
 NOISE = {
@@ -18,12 +17,7 @@ def _is_news(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.ERROR or not re.match(NOISE[record.name], record.getMessage())
 
 
-@contextmanager
-def quieten() -> Iterator[None]:
+def quieten() -> None:
     for name in NOISE:
         logging.getLogger(name).addFilter(_is_news)
-    try:
-        yield
-    finally:
-        for name in NOISE:
-            logging.getLogger(name).removeFilter(_is_news)
+    warnings.filterwarnings("ignore", ".*Overriding environment rllib-")

@@ -16,8 +16,8 @@ class Runner(MultiAgentEnvRunner):
     """Adds up all the lives of an agent. Of lives with one name, RLlib would keep only the last."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        with quieten():  # a remote runner is a process of its own
-            super().__init__(*args, **kwargs)
+        quieten()  # a remote runner is a process of its own
+        super().__init__(*args, **kwargs)
         self._running_tallies: dict[str, Tally] = {}
         self._finished_tallies: deque[Tally] = deque()
 

@@ -14,11 +14,11 @@ from unittest.mock import patch
 
 import ray
 import torch
-from ray._common.utils import get_system_memory
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader
 from ray.tune.trainable import trainable
 
+from marl_nb import resources
 from marl_nb.rllib.quiet import quieten
 
 MEGABYTE = 2**20
@@ -27,6 +27,8 @@ MEGABYTE = 2**20
 _TOKEN = secrets.token_hex(32)
 
 _current: "Session | None" = None
+_request: dict[str, Any] = {}
+"""The arguments with which the running Ray was asked for."""
 
 
 class Session:
@@ -86,30 +88,14 @@ def session(address: str | None = None, **options: Any) -> Session:
             results = str(folder / "results")
             cleanup.enter_context(patch.object(trainable, "DEFAULT_STORAGE_PATH", results))
             cleanup.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(min(torch.get_num_threads(), usable_cpus()))
-            cleanup.enter_context(quieten())
+            torch.set_num_threads(min(torch.get_num_threads(), resources.cpus()))
+            quieten()
             if not ray.is_initialized():
                 _start(address, folder, options, cleanup)
                 _request.update(request or {})
                 cleanup.callback(_request.clear)
             _current = Session(address, cleanup.pop_all())
     return _current
-
-
-_request: dict[str, Any] = {}
-"""The arguments with which the running Ray was asked for."""
-
-
-def usable_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """How many cores this process may keep busy, given its affinity and its container's quota."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # v2, v1
-        if all((cgroup / name).exists() for name in names):
-            quota, period = " ".join((cgroup / name).read_text() for name in names).split()
-            if quota.isdigit():  # no limit is "max" or "-1"
-                cores = min(cores, max(1, int(quota) // int(period)))
-    return cores
 
 
 def _private_folder() -> tempfile.TemporaryDirectory[str]:
@@ -151,8 +137,8 @@ def _local_options(options: dict[str, Any]) -> dict[str, Any]:
         **runtime_env.get("env_vars", {}),
     }
     return {
-        "num_cpus": usable_cpus(),
-        "object_store_memory": min(max(get_system_memory() // 25, 80 * MEGABYTE), 2000 * MEGABYTE),
+        "num_cpus": resources.cpus(),
+        "object_store_memory": min(max(resources.memory() // 25, 80 * MEGABYTE), 2000 * MEGABYTE),
         "include_dashboard": False,
         # No idle workers: each costs memory, and a lesson mostly needs none.
         "_system_config": {"enable_worker_prestart": False, "prestart_worker_first_driver": False},
