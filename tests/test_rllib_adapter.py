@@ -1,5 +1,7 @@
 """What reaches RLlib's loss is what `record` shows."""
 
+from xml.etree import ElementTree
+
 import numpy as np
 import pytest
 
@@ -28,6 +30,7 @@ from marl_nb import rllib
 from marl_nb.envs import ScriptedEnv
 from marl_nb.envs.scripted import CASES
 from marl_nb.rllib.runner import Runner
+from marl_nb.widgets.adapter_bench import AdapterBench
 
 GAMMA = 0.5
 TINY = {"fcnet_hiddens": [4]}
@@ -206,3 +209,26 @@ def test_every_episode_of_every_copy_has_its_own_seed():
         for _ in range(3):
             runner.sample(num_episodes=2)
     assert len(set(seeds)) == len(seeds) == 12
+
+
+def test_the_bench_of_lesson_06_tells_right_from_wrong():
+    def ours(make_env):
+        return Runner(config=rllib.ppo_config(make_env)).sample(num_episodes=1)[0]
+
+    def stock(make_env):
+        return stock_runner(make_env).sample(num_episodes=1)[0]
+
+    bench = AdapterBench({"stock": stock, "<ours>": ours})
+    assert bench.right("<ours>") == len(CASES)
+    for case, scripts in CASES.items():
+        bench.case.value = case
+        assert "What <ours> adapter stored" in ElementTree.fromstring(bench.view.value).itertext()
+        if "dormant at" not in case:
+            drawn = {agent: script.replace("r", "z") for agent, script in scripts.items()}
+            assert bench.outcomes["<ours>"][case].scripts == drawn
+    outcomes = bench.outcomes["stock"]
+    assert (outcomes["gap"].verdict, outcomes["late join"].verdict) == ("right", "crash")
+    assert outcomes["death, then the time limit"][:2] == (
+        "wrong",
+        "a is stored as terminated, but was truncated.",
+    )

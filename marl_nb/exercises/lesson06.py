@@ -1,0 +1,66 @@
+"""The exercises of lesson 06."""
+
+from typing import Any
+
+from marl_nb.envs import SatelliteEnv
+from marl_nb.exercises.base import Exercise, expect
+
+
+def all_flags(agents: list[Any], terminations: dict, truncations: dict) -> tuple[bool, bool]:
+    if agents:
+        return False, False
+    cut_off = any(truncations[agent] and not terminations[agent] for agent in truncations)
+    return not cut_off, cut_off
+
+
+def _test_flags(attempt: Any) -> None:
+    # Who is left, then each agent's flags: T, U, Both or none.
+    cases = [
+        (["a", "b"], "--", (False, False), "Nobody has finished, so the episode goes on."),
+        (["a"], "-T", (False, False), "b has died, but a is still here."),
+        (["a"], "-U", (False, False), "b is cut off, but a is still here."),
+        ([], "TT", (True, False), "Everyone has died."),
+        ([], "UU", (False, True), "Everyone is cut off."),
+        ([], "UT", (False, True), "b dies at the time limit. a is only cut off, and has a future."),
+        ([], "BT", (True, False), "a has both flags, and termination wins: nobody has a future."),
+    ]
+    for agents, flags, right, why in cases:
+        terminations = {agent: flag in "TB" for agent, flag in zip("ab", flags, strict=True)}
+        truncations = {agent: flag in "UB" for agent, flag in zip("ab", flags, strict=True)}
+        given = f"{agents=}, {terminations=}, {truncations=}"
+        answer = attempt(list(agents), terminations, truncations)
+        pair = isinstance(answer, (tuple, list)) and len(answer) == 2
+        expect(pair, f"Return a pair of booleans, not {answer!r}.")
+        expect(tuple(answer) == right, f"For {given}, expected {right} but got {answer}. {why}")
+
+
+episode_flags = Exercise(
+    _test_flags,
+    all_flags,
+    "First ask whether the episode is over, which `agents` tells you. If it is, exactly one of the "
+    "two flags is true. Which one depends on whether *anyone* still had a future.",
+    "all(terminations.values()) and all(truncations.values()) are both false on a mixed last step.",
+)
+
+
+def low_or_high(agent: str) -> str:
+    orbit = int(agent.removeprefix("orbit").split("_")[0])
+    return "low" if orbit < 2 else "high"
+
+
+def _test_teams(attempt: Any) -> None:
+    for number, agent in enumerate(SatelliteEnv(12, launches=3).possible_agents):
+        orbit, launch = divmod(number, 3)
+        right, answer = "low" if orbit < 2 else "high", attempt(agent)
+        why = " A replacement flies the same orbit as the one before it." if launch else ""
+        why += " An orbit's number can have two digits." if orbit > 9 else ""
+        expect(answer == right, f"For {agent!r}, expected {right!r} but got {answer!r}.{why}")
+
+
+two_teams = Exercise(
+    _test_teams,
+    low_or_high,
+    'The orbit is the number between `"orbit"` and the underscore. The number after the underscore '
+    "counts launches, and should make no difference.",
+    "Pass it to ppo_config as policy_of, and you get two networks.",
+)
