@@ -22,6 +22,9 @@ from marl_nb.kinds import EnvFactory, as_parallel, build
 from marl_nb.lifecycle import Agent, Lifecycle, LifecycleError, Moment, snapshot
 from marl_nb.policies import as_actor
 
+REPLAYED_OF_ENDLESS = 2_000
+"""How many steps of an episode that never ends are played again."""
+
 
 class Outcome(NamedTuple):
     """What must be the same when a step is played again."""
@@ -170,6 +173,7 @@ class _Examination:
         if self.max_steps is None and steps == STEP_LIMIT:
             expected, got = f"an end within {steps:,} steps", "none"
             self.findings.add("never-ends", None, expected, got, severity=self.subject.fussy)
+            del tape.outcomes[REPLAYED_OF_ENDLESS:]
             tape.cut_short = True
         elif time.monotonic() > deadline:
             if len(self.tapes) == 1:

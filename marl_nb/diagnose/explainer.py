@@ -108,7 +108,8 @@ def _messages(text: str, has_frames: bool) -> list[str]:
         elif reading:
             messages[-1].append(line)
     if not messages:  # only a message's words, without the error's name
-        messages = [text.strip().splitlines()[-1:] if has_frames else [text]]
+        ends = [text[:MESSAGE_CHARACTERS], text[-MESSAGE_CHARACTERS:]]
+        messages = [[end] for end in (text.strip().splitlines()[-1:] if has_frames else ends)]
     joined = (" ".join(" ".join(lines).split())[:MESSAGE_CHARACTERS] for lines in messages)
     return list(dict.fromkeys(joined))
 

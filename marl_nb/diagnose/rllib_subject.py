@@ -35,12 +35,14 @@ class RllibSubject(Subject):
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, ...]:
         self._living, self._has_acted, self._steps = set(), set(), 0
+        self._died: list[Agent] = []
         self._relay.result = super().reset(seed, options)
         return self._viewed(self._view.reset())
 
     def step(self, actions: Mapping[Agent, Any]) -> tuple[Any, ...]:
         self._steps += 1
         parts = dict(zip(STEP_RETURNS, super().step(actions), strict=True))
+        self._check_time_limit(parts)
         self._relay.result = tuple(part | self._all.get(name, {}) for name, part in parts.items())
         return self._viewed(self._view.step(actions))
 
@@ -53,6 +55,18 @@ class RllibSubject(Subject):
                 raise Unreadable
         self._living = self._living.difference(moment.ended).union(moment.acting)
         self._has_acted.update(moment.acting)
+
+    def _check_time_limit(self, parts: Parts) -> None:
+        """If every agent has a flag of its own and one ever died, RLlib terminates them all."""
+        died = [agent for agent, flag in parts["terminations"].items() if flag]
+        self._died = self._died or died
+        survivors = self._living.difference(died)
+        at_limit = self._all["truncations"]["__all__"] and not self._all["terminations"]["__all__"]
+        if at_limit and self._died and survivors and all(map(parts["truncations"].get, survivors)):
+            expected = "only truncateds['__all__'] at the time limit"
+            got = f"a flag for every agent too, in an episode in which {self._died[0]!r} died"
+            agent = next(agent for agent in parts["truncations"] if agent in survivors)
+            self.findings.add("cut-off-read-as-death", agent, expected, got)
 
     def _viewed(self, result: tuple[Any, ...]) -> tuple[Any, ...]:
         self.agents = self._view.agents

@@ -54,7 +54,8 @@ class Habits(dict[str, str]):
         self._dead += [agent for agent, terminated in moment.ended.items() if terminated]
         if moment.over:
             cut_off = [agent for agent, terminated in moment.ended.items() if not terminated]
-            seen["time limit"] = cut_off
+            told = {a for a, info in moment.infos.items() if info.get("TimeLimit.truncated")}
+            seen["time limit"] = [agent for agent in cut_off if agent not in told]  # SB3's key
             seen["death and time limit"] = self._dead and cut_off
             seen["cut off unseen"] = [a for a in cut_off if subject.lacks("observations", a)]
             seen["placeholder left"] = [
@@ -91,7 +92,7 @@ def _supersuit(subject: Subject, habits: Habits, codes: set[str]) -> Reasons:
     if subject.is_rllib:
         yield "no", "It takes only PettingZoo environments."
         return
-    yield from _both_stock_tools(habits, codes)
+    yield from _both_stock_tools(subject, habits, codes)
     yield from _one_network(subject)
     if not subject.possible_agents:
         yield "no", "It makes one slot for each of `possible_agents`, and there are none."
@@ -134,13 +135,15 @@ def _rllib(subject: Subject, habits: Habits, codes: set[str]) -> Reasons:
         )
     yield from _separate_policies(subject, "policy_mapping_fn")
     if subject.is_rllib:
+        if "cut-off-read-as-death" in codes:
+            yield "inexact", "Once any agent has died, it counts the time limit as a death too."
         if "masked" in habits:
             yield (
                 "yes",
                 "Its default module ignores action masks, so it needs one that applies them.",
             )
         return
-    yield from _both_stock_tools(habits, codes)
+    yield from _both_stock_tools(subject, habits, codes)
     if codes & {"reward-type", "flag-type", "unknown-agent"}:
         yield "no", "Its pre-check refuses the values or the keys that are warned of above."
     if at := habits.get("joins"):
@@ -155,7 +158,9 @@ def _rllib(subject: Subject, habits: Habits, codes: set[str]) -> Reasons:
         yield "inexact", f"Once any agent has died, it counts the time limit as a death too ({at})."
 
 
-def _both_stock_tools(habits: Habits, codes: set[str]) -> Reasons:
+def _both_stock_tools(subject: Subject, habits: Habits, codes: set[str]) -> Reasons:
+    if "black" in (death_hider(subject.env) or "").lower():
+        yield "inexact", "Black death hides every death, and its zeros are trained on as if real."
     if "reset-arguments" in codes:
         yield "no", "It calls `reset` with `options`."
     if at := habits.get("inactive"):
