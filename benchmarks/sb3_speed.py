@@ -106,8 +106,8 @@ class Rollouts:
 
 
 def per_step(seconds):
-    """Microseconds for one step of one copy, from the median rollout."""
-    return 1e6 * statistics.median(seconds) / (COPIES * STEPS)
+    """Microseconds for one step of one copy, over all rollouts but the first."""
+    return 1e6 * statistics.fmean(seconds[1:]) / (COPIES * STEPS)
 
 
 def score(make_env, model):

@@ -235,12 +235,12 @@ def _describe(env: Any, agents: list[Agent]) -> tuple[str, str, str]:
     """The kind of environment, its observations' shapes and its numbers of actions."""
     if isinstance(env, ParallelEnv):
         shapes = dict.fromkeys(str(env.observation_space(agent).shape) for agent in agents)
-        counts = dict.fromkeys(str(env.action_space(agent).n) for agent in agents)  # type: ignore[attr-defined]
+        counts = dict.fromkeys(str(env.action_space(agent).n) for agent in agents)
         return PARALLEL, " and ".join(shapes), " and ".join(counts)
     kind = SB3 if from_package(env, "stable_baselines3") else VECTOR
     if not isinstance(env.observation_space, spaces.Space):  # the real error comes with the reset
         return kind, "unknown", "unknown"
-    return kind, str((env.num_envs, *env.observation_space.shape)), str(env.action_space.n)
+    return kind, str((env.num_envs, *(env.observation_space.shape or ()))), str(env.action_space.n)
 
 
 # These two play as a stock trainer does, and on purpose not through Lifecycle: the lab is about

@@ -31,11 +31,11 @@ def with_zero(space: Space, where: str) -> Space:
         low, high = np.minimum(space.low, 0), np.maximum(space.high, 0)
         return spaces.Box(low, high, dtype=low.dtype.type)
     if isinstance(space, spaces.Discrete):
-        start = min(int(space.start), 0)
-        return spaces.Discrete(max(int(space.start + space.n), 1) - start, start=start)
+        start, end = min(int(space.start), 0), max(int(space.start) + int(space.n), 1)
+        return spaces.Discrete(end - start, start=start)
     assert isinstance(space, spaces.MultiDiscrete)  # a MultiBinary always contains zeros
     starts = np.minimum(space.start, 0)
-    sizes = np.maximum(space.start + space.nvec, 1) - starts
+    sizes = np.maximum(np.add(space.start, space.nvec), 1) - starts
     return spaces.MultiDiscrete(sizes, dtype=sizes.dtype.type, start=starts)
 
 

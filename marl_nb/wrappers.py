@@ -38,7 +38,7 @@ class _LifecycleWrapper(BaseParallelWrapper):
         return self._spaces[agent]
 
     @property
-    def observation_spaces(self) -> dict[Agent, Space]:  # type: ignore[override]
+    def observation_spaces(self) -> dict[Agent, Space]:
         """The older way to ask, which would otherwise be answered by the inner environment."""
         return {agent: self.observation_space(agent) for agent in self.possible_agents}
 
@@ -164,9 +164,9 @@ class History(_LifecycleWrapper):
                 f"The environment is wrapped in {hider}, which hides deaths, so a window would "
                 "carry one life into the next. Put History on first, and that wrapper around it."
             )
-        self.length = int(length)
+        self.length: int = int(length)
         wanted = {"past_actions": actions, "past_rewards": rewards, "real_rows": mask}
-        self._extras = [name for name, on in wanted.items() if on]
+        self._extras: list[str] = [name for name, on in wanted.items() if on]
         self._boxed: set[Agent] = set()  # those whose observation moves into "observation"
         self._windows: dict[Agent, Any] = {}
         for agent in getattr(self.env, "possible_agents", None) or ():

@@ -21,9 +21,9 @@ def weights(model):
 
 
 class Quiz(ParallelEnv):
-    """Agents "a" and "b" are each shown a number from 0 to 2, for six steps. "b" naps in pool style.
+    """Agents "a" and "b" each see a number from 0 to 2, for six steps. "b" naps in pool style.
 
-    `show(number)` is the observation, `mark(number, action)` the reward and `info(number)` the info.
+    `show(number)` is the observation, `mark(number, action)` the reward, `info(number)` the info.
     """
 
     metadata = {}

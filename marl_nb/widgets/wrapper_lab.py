@@ -45,6 +45,8 @@ class WrapperLab(Pictured):
         self.unequal = widgets.Checkbox(unequal, description="unequal spaces", indent=False)
         self.unequal.layout.width = "auto"
         self.places = [widgets.Dropdown(description=f"{n + 1}.") for n in range(len(WRAPPERS))]
+        for menu in self.environment, *self.places:
+            menu.style.description_width, menu.layout.width = "90px", "330px"
         self.code = widgets.HTML(layout={"flex": "1 1 380px", "margin": "0 0 0 12px"})
         self.view = widgets.HTML()
         wrap = {"flex_flow": "row wrap"}

@@ -1,0 +1,82 @@
+"""How much of one reward reaches each earlier step, under three ways of discounting."""
+
+import ipywidgets as widgets
+
+from marl_nb.widgets.base import BLUE, GREY, INK, ORANGE, Pictured, place, svg, text
+from marl_nb.widgets.timeline import Timeline
+
+WAYS = {"zero-filled": "zero-filling", "decision": "per decision", "clock": "by the clock"}
+WIDTH, BAND, BAR = 740, 70, 40
+
+
+def credit(script: str, paid: int, gamma: float, way: str) -> dict[int, float]:
+    """The share of a reward that arrives at time `paid` in the return of each earlier time.
+
+    Zero-filling has a return at every time. The other ways have one at each decision.
+    """
+    if way == "zero-filled":
+        return {time: gamma ** (paid - time - 1) for time in range(paid)}
+    shares: dict[int, float] = {}
+    for time in reversed(range(paid)):
+        if script[time] in "TU.":
+            break
+        if script[time] == "A":
+            shares[time] = gamma ** (len(shares) if way == "decision" else paid - time - 1)
+    return shares
+
+
+class CreditFlow(Pictured):
+    """One agent sleeps, dies and is born again. A reward of 1 flows back from where it is paid."""
+
+    PLACES = ("during the sleep", "after the sleep", "in the next life")
+
+    def __init__(self) -> None:
+        self.when = widgets.ToggleButtons(options=self.PLACES, value=self.PLACES[1])
+        self.sleep = widgets.IntSlider(4, 1, 8, description="sleep")
+        self.gamma = widgets.FloatSlider(0.8, min=0.5, max=1, step=0.05, description="gamma")
+        self.canvas = widgets.HTML(self.picture())
+        for control in (self.when, self.sleep, self.gamma):
+            control.observe(self._redraw, "value")
+        super().__init__([self.when, widgets.HBox([self.sleep, self.gamma]), self.canvas])
+
+    def _redraw(self, change: object) -> None:
+        self.canvas.value = self.picture()
+
+    def picture(self) -> str:
+        sleep = self.sleep.value
+        script = f"AAA{'z' * sleep}AAT.AAT"
+        paid = dict(zip(self.PLACES, (sleep + 2, sleep + 5, sleep + 9), strict=True))[
+            self.when.value
+        ]
+        timeline = Timeline({"one agent's row": script}, WIDTH)
+        top, height = timeline.height + 14, timeline.height + 14 + BAND * len(WAYS) + 30
+        x = timeline.x(paid + 0.5)
+        parts = [
+            timeline.rows(),
+            f'<path d="M{x:.1f} {top - 16}V{height - 34}" stroke="{ORANGE}" stroke-width="2" '
+            'stroke-dasharray="5 3"/>',
+            text(x - 6, top - 2, "← a reward of 1 arrives", text_anchor="end", font_weight="bold"),
+        ]
+        for band, (way, name) in enumerate(WAYS.items()):
+            shares = credit(script, paid, self.gamma.value, way)
+            body = text(timeline.left - 8, -4, name, text_anchor="end")
+            body += f'<path d="M{timeline.left} 0H{timeline.x(len(script)):.1f}" stroke="{GREY}"/>'
+            for time, share in shares.items():
+                middle = timeline.x(time + 0.5)
+                body += _bar(middle, timeline.cell * 0.6, BAR * share, script[time] == "A")
+                body += text(
+                    middle, -BAR * share - 4, f"{share:.2f}", text_anchor="middle", font_size=11
+                )
+            parts.append(place(0, top + BAND * (band + 1) - 6, body))
+        key = _bar(6, 12, 12, True) + text(18, -2, "share that reaches a decision")
+        key += _bar(216, 12, 12, False) + text(228, -2, "share that reaches a placeholder")
+        parts.append(place(timeline.left, height - 6, key))
+        return svg(WIDTH, height, "".join(parts), "How a reward flows back")
+
+
+def _bar(middle: float, width: float, height: float, real: bool) -> str:
+    paint = f'fill="{BLUE}"' if real else f'fill="none" stroke="{INK}" opacity=".6"'
+    return (
+        f'<rect x="{middle - width / 2:.1f}" y="{-height:.1f}" width="{width:.1f}" '
+        f'height="{height:.1f}" {paint}/>'
+    )

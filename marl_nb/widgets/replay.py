@@ -1,0 +1,129 @@
+"""What a prioritized replay buffer draws, and how it weights it, as alpha and beta change."""
+
+from typing import Any, NamedTuple
+
+import ipywidgets as widgets
+import numpy as np
+
+from marl_nb.widgets.base import BLUE, GREEN, INK, ORANGE, Pictured, place, shorten, svg, text
+
+DRAWS, GROUPS = 20_000, 10
+PANEL, ROW, BARS = 250, 172, 92  # a panel's width, a row's height and the tallest bar
+
+
+class Draws(NamedTuple):
+    """One module's transitions in equal groups, from the lowest priority to the highest."""
+
+    stored: int
+    priority: np.ndarray
+    """Each group's median."""
+    drawn: np.ndarray
+    """Its share of the draws."""
+    weight: np.ndarray
+    """The mean weight of what was drawn from it."""
+    counted: np.ndarray
+    """Its share of the total weight."""
+
+
+def draw_from(buffer: Any, alpha: float, beta: float) -> dict[str, Draws]:
+    """Really draw from a copy of `dqn_config`'s buffer that has this `alpha`."""
+    copy = type(buffer)(max(map(len, buffer.rings.values())), alpha=alpha)
+    copy.set_state(buffer.get_state())
+    found = {}
+    for name, ring in sorted(copy.rings.items()):
+        priorities = ring.rows["priority"][: len(ring)]
+        members = np.array_split(priorities.argsort(kind="stable"), min(GROUPS, len(ring)))
+        group_of = np.empty(len(ring), int)
+        for group, slots in enumerate(members):
+            group_of[slots] = group
+        slots = ring.draw(DRAWS, np.random.default_rng(0))
+        counts = np.bincount(group_of[slots], minlength=len(members))
+        weights = np.bincount(group_of[slots], ring.weights(slots, beta), len(members))
+        found[name] = Draws(
+            stored=len(ring),
+            priority=np.array([np.median(priorities[slots]) for slots in members]),
+            drawn=counts / DRAWS,
+            weight=weights / np.maximum(counts, 1),
+            counted=weights / weights.sum(),
+        )
+    return found
+
+
+class ReplayLab(Pictured):
+    """Sliders for alpha and beta over `algo.local_replay_buffer`, which is left as it is."""
+
+    def __init__(self, buffer: Any) -> None:
+        if not hasattr(buffer, "rings"):
+            raise TypeError("Pass algo.local_replay_buffer, of an algorithm from dqn_config.")
+        if not len(buffer):
+            raise ValueError("The buffer is empty. Call algo.train() first.")
+        self.buffer = buffer
+        self.alpha, self.beta = (
+            widgets.FloatSlider(getattr(buffer, name), min=0, max=1, step=0.05, description=name)
+            for name in ("alpha", "beta")
+        )
+        self._view = widgets.HTML()
+        super().__init__([widgets.HBox([self.alpha, self.beta]), self._view])
+        for slider in (self.alpha, self.beta):
+            slider.observe(self._redraw, "value")
+        self._redraw()
+
+    def picture(self) -> str:
+        return str(self._view.value)
+
+    def _redraw(self, change: Any = None) -> None:
+        alpha, beta = self.alpha.value, self.beta.value
+        self.draws = draw_from(self.buffer, alpha, beta)
+        titles = (
+            f"How often drawn (alpha {alpha:.2f})",
+            f"× weight in the loss (beta {beta:.2f})",
+            "= how much it counts",
+        )
+        parts = [text(6 + PANEL * n, 16, title, font_size=14) for n, title in enumerate(titles)]
+        top = max(0.5, *(draws.drawn.max() for draws in self.draws.values()))
+        for row, (name, draws) in enumerate(self.draws.items()):
+            even = 1 / len(draws.drawn)
+            panels = (
+                _bars(draws.drawn, top, ".0%", BLUE, even),
+                _bars(draws.weight, 1, ".2f", ORANGE, None),
+                _bars(draws.counted, top, ".0%", GREEN, even),
+            )
+            heading = f"{shorten(name, 40)}: {draws.stored:,} transitions"
+            body = text(6, 14, heading, font_weight="bold")
+            for n, panel in enumerate(panels):
+                body += place(6 + PANEL * n, 36, panel + _axis(draws.priority))
+            parts.append(place(0, 28 + ROW * row, body))
+        height = 28 + ROW * len(self.draws)
+        note = "Each bar is a tenth of the stored transitions. The dashed line is uniform replay."
+        parts.append(text(6, height + 6, note, opacity=0.7))
+        self._view.value = svg(3 * PANEL, height + 14, "".join(parts), "Draws from the buffer")
+
+
+def _bars(values: np.ndarray, top: float, form: str, colour: str, level: float | None) -> str:
+    width, parts = (PANEL - 30) / len(values), []
+    for n, value in enumerate(values):
+        y = BARS * (1 - value / top)
+        parts.append(
+            f'<rect x="{n * width:.1f}" y="{y:.1f}" width="{width - 3:.1f}" '
+            f'height="{BARS - y:.1f}" fill="{colour}"/>'
+        )
+        if n in (0, len(values) - 1):
+            y = min(y, BARS * (1 - (level or 0) / top))
+            label = format(value, form)
+            parts.append(text((n + 0.5) * width - 1, y - 4, label, text_anchor="middle"))
+    if level:
+        parts.append(
+            f'<path d="M0 {BARS * (1 - level / top):.1f}h{PANEL - 33}" stroke="{INK}" '
+            'stroke-dasharray="4 3" opacity=".7"/>'
+        )
+    return "".join(parts)
+
+
+def _axis(priority: np.ndarray) -> str:
+    y, right = BARS + 15, PANEL - 33
+    return (
+        f'<path d="M0 {BARS}h{right}" stroke="{INK}" opacity=".4"/>'
+        + text(0, y, f"{priority[0]:.2g}", opacity=0.7)
+        + text(right / 2, y, "TD error →", text_anchor="middle", opacity=0.7)
+        + text(right, y, f"{priority[-1]:.2g}", text_anchor="end", opacity=0.7)
+    )

@@ -1,0 +1,117 @@
+"""A stock rollout buffer as a table of steps by rows, with its placeholders marked."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ipywidgets as widgets
+import numpy as np
+
+from marl_nb.lifecycle import Agent
+from marl_nb.widgets.base import BLUE, GREEN, INK, RED, Pictured, place, shorten, svg, text
+
+WIDTH, LEFT, TOP, ROW = 740, 130, 46, 20
+SHOWN = 12
+"""The most numbers of an observation that are spelled out."""
+
+
+class RolloutView(Pictured):
+    """Shows `buffer`, SB3's `RolloutBuffer`, one copy of the environment at a time.
+
+    `real[step, row]` says whether that cell is a real decision. Each copy has a row for each of
+    the `agents`.
+    """
+
+    def __init__(self, buffer: Any, real: Any, agents: Sequence[Agent]) -> None:
+        self.real, self.agents = np.asarray(real, bool), list(agents)
+        self.steps, rows = buffer.buffer_size, buffer.n_envs
+        if self.real.shape != (self.steps, rows) or rows % len(self.agents):
+            raise ValueError(
+                f"The buffer has {self.steps} steps and {rows} rows, which does not fit "
+                f"{len(self.agents)} agents and a `real` of shape {self.real.shape}."
+            )
+
+        def table(column: np.ndarray) -> np.ndarray:
+            if buffer.generator_ready:  # the update has laid the rows end to end
+                column = column.reshape(rows, self.steps, -1).swapaxes(0, 1)
+            return column.reshape(self.steps, rows, -1).copy()
+
+        self.observations, self.actions = table(buffer.observations), table(buffer.actions)
+        self.advantages, self.rewards = table(buffer.advantages)[..., 0], buffer.rewards.copy()
+
+        self.showing = widgets.ToggleButtons(options=["who is real", "rewards", "advantages"])
+        self.copy = widgets.IntSlider(0, 0, rows // len(self.agents) - 1, description="copy")
+        names = [(str(agent), index) for index, agent in enumerate(self.agents)]
+        self.agent = widgets.Dropdown(options=names, description="agent")
+        self.step = widgets.IntSlider(0, 0, self.steps - 1, description="step")
+        self.canvas = widgets.HTML(self.picture())
+        sliders = [self.copy, self.agent, self.step]
+        for control in (self.showing, *sliders):
+            control.observe(self._redraw, "value")
+        for control in sliders:
+            control.layout.width, control.style.description_width = "245px", "40px"
+        super().__init__([self.showing, widgets.HBox(sliders), self.canvas])
+
+    def _redraw(self, change: object) -> None:
+        self.canvas.value = self.picture()
+
+    def picture(self) -> str:
+        first, cell = self.copy.value * len(self.agents), (WIDTH - LEFT - 8) / self.steps
+        floor = TOP + ROW * len(self.agents)
+        parts = [self._legend()]
+        for index, agent in enumerate(self.agents):
+            label = f"row {first + index}: {shorten(agent, 11)}"
+            parts.append(text(LEFT - 8, TOP + ROW * index + 14, label, text_anchor="end"))
+            parts.append(place(LEFT, TOP + ROW * (index + 0.5), self._row(first + index, cell)))
+        parts.append(text(LEFT - 8, floor + 16, "step", text_anchor="end", opacity=0.7))
+        for step in range(0, self.steps, max(1, self.steps // 8)):
+            x = LEFT + cell * (step + 0.5)
+            parts.append(text(x, floor + 16, step, text_anchor="middle", opacity=0.7))
+        parts.append(
+            f'<rect x="{LEFT + cell * self.step.value:.1f}" y="{TOP + ROW * self.agent.value}" '
+            f'width="{cell:.1f}" height="{ROW}" fill="none" stroke="{INK}" stroke-width="2"/>'
+        )
+        for line, words in enumerate(self._describe(self.step.value, first + self.agent.value)):
+            weight = "normal" if line else "bold"
+            parts.append(text(8, floor + 42 + 18 * line, words, font_weight=weight))
+        return svg(WIDTH, floor + 88, "".join(parts), "The rollout buffer")
+
+    def _row(self, row: int, cell: float) -> str:
+        numbers = {"rewards": self.rewards, "advantages": self.advantages}.get(self.showing.value)
+        largest = 1.0 if numbers is None else np.abs(numbers).max() or 1.0
+        parts = []
+        for step in range(self.steps):
+            real, x = self.real[step, row], cell * step
+            parts.append(_cell(x, cell, real, 1 if numbers is None else 0.25))
+            if numbers is not None and (value := numbers[step, row]):
+                height = np.sign(value) * max(1, 8 * abs(value / largest) ** 0.5)
+                parts.append(
+                    f'<path d="M{x + cell / 2:.1f} 0v{-height:.1f}" stroke-width="{cell / 2:.1f}" '
+                    f'stroke="{GREEN if value > 0 else RED}"/>'
+                )
+        return "".join(parts)
+
+    def _legend(self) -> str:
+        entries = place(8, 12, _cell(0, 16, True, 1) + _cell(112, 16, False, 1))
+        entries += text(28, 16, "real decision") + text(140, 16, "placeholder")
+        if self.showing.value != "who is real":
+            entries += text(236, 16, f"{self.showing.value}: bars go up if positive, down if not")
+        share = f"In all copies, {self.real.sum():,} of {self.real.size:,} cells are real"
+        return entries + text(8, 35, f"{share} ({self.real.mean():.0%}).", opacity=0.7)
+
+    def _describe(self, step: int, row: int) -> list[str]:
+        seen = self.observations[step, row]
+        numbers = "  ".join(f"{n:.2f}" if n else "0" for n in seen[:SHOWN])
+        action = ", ".join(f"{part:.3g}" for part in self.actions[step, row])
+        real = self.real[step, row]
+        return [
+            f"Step {step}, row {row}: {'a real decision' if real else 'a placeholder'}",
+            f"observation [{numbers}{' …' * (len(seen) > SHOWN)}]",
+            f"action {action}{'' if real else ' (ignored)'}, reward {self.rewards[step, row]:.2f}, "
+            f"advantage {self.advantages[step, row]:+.2f}",
+        ]
+
+
+def _cell(x: float, width: float, real: bool, strength: float) -> str:
+    paint = f'fill="{BLUE}" opacity="{strength}"'
+    paint = paint if real else f'fill="none" stroke="{INK}" opacity=".22"'
+    return f'<rect x="{x + 1:.1f}" y="-8" width="{width - 2:.1f}" height="16" {paint}/>'

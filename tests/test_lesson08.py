@@ -1,0 +1,75 @@
+"""Lesson 08's exercises, widget and recorded results."""
+
+from importlib import resources
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from marl_nb.exercises import lesson08
+from marl_nb.exercises.lesson08 import chances_and_weights, modernise
+from marl_nb.widgets.replay import ReplayLab
+
+
+def blank(*arguments):
+    raise NotImplementedError
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (blank, "Replace"),
+        (lambda old: old, "does not take episodes"),
+        (lambda old: old | {"type": modernise(old)["type"], "beta": 0.4}, "uses 1.0"),
+        (lambda old: modernise(old) | {"alpha": 0.6}, "old alpha was 0.3"),
+        (lambda old: old | modernise(old), "nothing reads them"),
+    ],
+)
+def test_wrong_translations(attempt, message):
+    assert message in lesson08.new_stack.check(attempt).message
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (blank, "Replace"),
+        (lambda e, a, b: chances_and_weights(e, 1, b), "chances should be"),
+        (lambda e, a, b: chances_and_weights(e, a, -b), "drawn least often"),
+        (lambda e, a, b: (p := e**a / sum(e**a), (len(e) * p) ** -b), "largest is 1"),
+        (lambda e, a, b: (p := e**a / sum(e**a), (p.min() / p) ** b), "size counts"),
+    ],
+)
+def test_wrong_formulas(attempt, message):
+    assert message in lesson08.priorities.check(attempt).message
+
+
+def test_the_widget_shows_real_draws_and_leaves_the_buffer_alone():
+    pytest.importorskip("ray")
+    from marl_nb.rllib.replay import ROW, ReplayBuffer
+
+    buffer = ReplayBuffer(seed=0)
+    with pytest.raises(ValueError, match="empty"):
+        ReplayLab(buffer)
+    rows = np.zeros(100, ROW)
+    rows["priority"] = np.tile(np.arange(10, 0, -1), 10)
+    buffer._ring("<b>").extend(rows)
+    buffer._ring("rare").extend(rows[:3])
+    before = buffer.rng.bit_generator.state
+    lab = ReplayLab(buffer)
+    first = lab.picture()
+    lab.alpha.value, lab.beta.value = 1, 1
+    draws = lab.draws["<b>"]
+    np.testing.assert_allclose(draws.drawn, np.arange(1, 11) / 55, atol=0.01)
+    np.testing.assert_allclose(draws.weight, 1 / np.arange(1, 11))
+    np.testing.assert_allclose(draws.counted, 0.1, atol=0.015)
+    assert lab.picture() != first
+    assert "<b>: 100 transitions" in "".join(ElementTree.fromstring(lab.picture()).itertext())
+    assert (buffer.alpha, buffer.rng.bit_generator.state) == (0.6, before)
+
+
+def test_the_record_has_five_seeds_of_each_kind():
+    with (resources.files("marl_nb") / "data/prioritized_replay.csv").open() as file:
+        runs = pd.read_csv(file).groupby(["replay", "steps"])["seed"].nunique().unstack()
+    assert list(runs.index) == ["prioritized", "uniform"]
+    assert (runs == 5).all(axis=None)
