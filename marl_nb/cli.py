@@ -98,6 +98,7 @@ def _lessons(folder: str) -> int:
 
 def _lab(folder: str) -> int:
     """Copy the lessons into a folder, and open them in JupyterLab."""
+    print(course.copy_lessons(folder), flush=True)
     return course.open_lab(folder)
 
 
