@@ -96,11 +96,13 @@ def test_lessons(tmp_path):
     assert (tmp_path / "course/00_start_here.ipynb").is_file()
 
 
-def test_lab_has_a_default_folder(monkeypatch):
+def test_lab_has_a_default_folder_and_fills_it(monkeypatch, tmp_path):
     opened = []
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(cli.course, "open_lab", lambda folder: opened.append(folder) or 3)
     assert (cli.main(["lab"]), cli.main(["lab", "here"])) == (3, 3)
     assert opened == ["marl_nb-lessons", "here"]
+    assert all((tmp_path / folder / "00_start_here.ipynb").is_file() for folder in opened)
 
 
 def test_doctor_on_this_installation(capsys):

@@ -95,7 +95,7 @@ def _supersuit(subject: Subject, habits: Habits, codes: set[str]) -> Reasons:
     yield from _both_stock_tools(subject, habits, codes)
     yield from _one_network(subject)
     if not subject.possible_agents:
-        yield "no", "It makes one slot for each of `possible_agents`, and there are none."
+        yield "no", "It makes one row for each of `possible_agents`, and there are none."
     if not hasattr(subject.env, "metadata") or not hasattr(subject.env.unwrapped, "render_mode"):
         yield (
             "no",

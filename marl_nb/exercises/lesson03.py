@@ -21,7 +21,7 @@ def _test_left_out(attempt: Any) -> None:
         ({"a": "AAAU", "b": "AT.."}, "flag", set(), "Black death does cope with a death."),
         ({"a": "AAAU", "b": "..AU"}, "flag", {"b"}, "Who is missing from env.agents at the reset?"),
         ({"a": "AAAU", "b": "zzAU"}, "flag", set(), "In flag style, a dormant agent is listed."),
-        ({"a": "AAAU", "b": "...."}, "pool", {"b"}, "An id that is never used needs a slot too."),
+        ({"a": "AAAU", "b": "...."}, "pool", {"b"}, "An id that is never used needs a row too."),
     ):
         try:
             got = attempt(ScriptedEnv(scripts, style))
