@@ -3,6 +3,7 @@
 python benchmarks/rllib_sampling.py
 """
 
+import gc
 import statistics
 import time
 from functools import partial
@@ -19,7 +20,7 @@ from marl_nb import rllib
 from marl_nb.envs import ScriptedEnv
 from marl_nb.rllib.runner import Runner
 
-LENGTH, ROUNDS = 100, 11
+LENGTH, TURN, ROUNDS = 100, 1000, 7
 
 
 class Steady(ParallelEnv):
@@ -39,13 +40,17 @@ class Steady(ParallelEnv):
 
     def reset(self, seed=None, options=None):
         self.time, self.agents = 0, list(self.possible_agents)
-        return self.each(np.zeros(8, np.float32)), self.each({})
+        return self.observe(), self.each({})
 
     def step(self, actions):
         self.time += 1
         over = self.time == LENGTH
         self.agents = [] if over else self.agents
-        return tuple(map(self.each, (np.zeros(8, np.float32), 1.0, False, over, {})))
+        return self.observe(), *map(self.each, (1.0, False, over, {}))
+
+    def observe(self):
+        """An array for each agent, as in a real environment. RLlib copies a shared one once."""
+        return {agent: np.zeros(8, np.float32) for agent in self.possible_agents}
 
     def each(self, value):
         return dict.fromkeys(self.possible_agents, value)
@@ -73,6 +78,7 @@ def stock(make_env):
 
 def speed(runner, steps):
     """Environment steps for each second of CPU time."""
+    gc.collect()  # so that neither pays for the other's garbage
     start = time.process_time()
     runner.sample(num_timesteps=steps)
     runner.get_metrics()
@@ -84,7 +90,7 @@ def main():
     for agents in (2, 8, 32):
         runners = [build(partial(Steady, agents)) for build in (stock, ours)]
         # In turns, so that a busy machine slows both alike.
-        pairs = [[speed(runner, LENGTH) for runner in runners] for _ in range(ROUNDS)]
+        pairs = [[speed(runner, TURN) for runner in runners] for _ in range(ROUNDS)]
         theirs, mine = map(statistics.median, zip(*pairs, strict=True))
         ratio = statistics.median(b / a for a, b in pairs)
         print(f"{agents:6}{theirs:17.0f}{mine:13.0f}{ratio:6.2f}x")

@@ -13,6 +13,7 @@ from gymnasium import spaces
 from oracle import decode, expected, scripted
 from pettingzoo import ParallelEnv
 from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.core.rl_module import RLModule
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
@@ -267,6 +268,16 @@ def test_training_resumes_from_a_checkpoint_whose_paths_are_stable(tmp_path):
     ours = {text.removeprefix("marl_nb.rllib.") for text in texts if text.startswith("marl_nb.")}
     assert ours == {"adapter", "config", "ppo", "runner"}
     assert texts >= {"Adapter", "Life", "PolicyMapping", "PPOConfig", "MaskedPPOModule", "Runner"}
+
+
+def test_runners_carry_no_critic_though_upstream_would_give_them_one():
+    config = rllib.ppo_config(Cues)
+    runner = Runner(config=config)
+    assert not [name for name in runner.module["shared"].state_dict() if "critic" in name]
+    stock = PPOConfig.get_multi_rl_module_spec(
+        config, spaces=runner.get_spaces(), env=runner.env.envs[0].unwrapped, inference_only=True
+    )
+    assert not stock.rl_module_specs["shared"].inference_only
 
 
 def test_a_recurrent_policy_remembers_within_a_life_only():

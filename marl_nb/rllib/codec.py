@@ -60,7 +60,7 @@ class Codec:
         except (ValueError, TypeError, KeyError, IndexError) as error:
             problem = f"its observation does not fit its space, {self._seen}: {error}"
             raise LifecycleError(problem, time, self.agent) from error
-        if not np.isfinite(vector).all():
+        if np.count_nonzero(np.isfinite(vector)) < vector.size:  # quicker than all()
             raise LifecycleError("its observation holds NaN or infinity.", time, self.agent)
         if not self.choices:
             return vector
@@ -91,10 +91,6 @@ def _vectors(size: int) -> spaces.Box:
 
 
 def _flatten(space: spaces.Space[Any], value: Any) -> np.ndarray:
-    if isinstance(space, (spaces.Dict, spaces.Tuple)):
-        keys: Any = space.keys() if isinstance(space, spaces.Dict) else range(len(space))
-        parts = [_flatten(space[key], value[key]) for key in keys]
-        return np.concatenate(parts or [np.empty(0, np.float32)])
     if isinstance(space, (spaces.Box, spaces.MultiBinary)):
         array = np.asarray(value, np.float32)
         if array.shape != space.shape and array.squeeze().shape != tuple(
@@ -103,6 +99,10 @@ def _flatten(space: spaces.Space[Any], value: Any) -> np.ndarray:
             raise ValueError(f"shape {array.shape} is not {space.shape}.")
         is_image = array.ndim == 3 and space.dtype == np.uint8 and np.max(space.high) == 255  # type: ignore[union-attr]
         return array.ravel() / 255 if is_image else array.ravel()
+    if isinstance(space, (spaces.Dict, spaces.Tuple)):
+        keys: Any = space.keys() if isinstance(space, spaces.Dict) else range(len(space))
+        parts = [_flatten(space[key], value[key]) for key in keys]
+        return np.concatenate(parts or [np.empty(0, np.float32)])
     if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
         size = space.n if isinstance(space, spaces.Discrete) else space.nvec
         if np.any(value < space.start) or np.any(value >= space.start + size):

@@ -15,6 +15,14 @@ from marl_nb.rllib.config import PolicyOf, StartsSession, configure
 class PPOConfig(StartsSession, ppo.PPOConfig):
     """RLlib's own `PPOConfig`, except that it starts Ray through `session()`."""
 
+    def get_multi_rl_module_spec(self, *, inference_only: bool = False, **kwargs: Any) -> Any:
+        # RLlib drops this flag if each policy has a spec, and runners then run the critic in vain.
+        spec = super().get_multi_rl_module_spec(inference_only=inference_only, **kwargs)
+        if inference_only:
+            for part in (spec, *spec.rl_module_specs.values()):
+                part.inference_only = True
+        return spec
+
 
 class MaskedPPOModule(DefaultPPOTorchRLModule):
     """The default network, which gives no probability to an action that the mask forbids."""
