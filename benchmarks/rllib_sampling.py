@@ -1,4 +1,4 @@
-"""Sampling through our adapter, beside RLlib's own. docs/rllib.md has the method and the figures.
+"""Sampling through our adapter, beside RLlib's own. docs/performance.md has the figures.
 
 python benchmarks/rllib_sampling.py
 """

@@ -1,4 +1,4 @@
-"""SharedPPO beside SuperSuit's chain with stock PPO. docs/sb3.md has the method and the figures.
+"""SharedPPO beside SuperSuit's chain with stock PPO. docs/performance.md has the figures.
 
 python benchmarks/sb3_speed.py [training] [collection] [pool] [memory]
 """
