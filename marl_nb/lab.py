@@ -130,13 +130,13 @@ class Comparison:
             deaths += f", so the two lives of {_names(self.joined_lives)} run together"
         arrives = f"{self.paid - self.lost_reward:g} arrives of {self.paid:g}"
         late = f"{abs(self.extra_steps)} too {'many' if self.extra_steps > 0 else 'few'}"
-        rows = f"{self.false_decisions} rows in which the agent did not act"
+        idle = f"{self.false_decisions} steps on which the agent did not act"
         limit = f"looks like death for {_names(self.false_deaths)}"
         return [
             ("lost rewards", not self.lost, arrives if self.lost else f"none: {arrives}"),
             ("missed deaths", not deaths, deaths or "none"),
             ("extra steps", not self.extra_steps, late if self.extra_steps else "none"),
-            ("false decisions", not self.false_decisions, rows if self.false_decisions else "none"),
+            ("false decisions", not self.false_decisions, idle if self.false_decisions else "none"),
             ("time limit", not self.false_deaths, limit if self.false_deaths else "flagged as one"),
         ]
 

@@ -134,6 +134,6 @@ def test_the_widget_follows_its_settings():
     lab.environment.value = "gaps"
     assert "fails at step 2" in lab.view.value
     lab.dormancy.value = "flag"
-    assert "3 rows in which the agent did not act" in lab.view.value
+    assert "3 steps on which the agent did not act" in lab.view.value
     lab.unequal.value = True
     assert "observation spaces not consistent" in lab.view.value

@@ -37,7 +37,8 @@ def card(tone: str, *rows: str) -> str:
 
 def preformatted(text: str) -> str:
     """A traceback or a message, exactly as it came."""
-    return f'<pre style="white-space:pre-wrap;margin:0;background:none">{escape(text)}</pre>'
+    style = "white-space:pre-wrap;word-break:normal;margin:0;background:none"
+    return f'<pre style="{style}">{escape(text)}</pre>'
 
 
 def lesson_title(notebook: str) -> str:

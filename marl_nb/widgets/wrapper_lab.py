@@ -99,7 +99,8 @@ class WrapperLab(Pictured):
             menu.layout.display = "none" if index > len(self.stack) else None
         self._arranging = False
         self.code.value = (
-            '<pre style="line-height:1.45;font-size:12px;margin:4px 0;white-space:pre-wrap">'
+            '<pre style="line-height:1.45;font-size:12px;margin:4px 0;white-space:pre-wrap;'
+            'word-break:normal">'
             f"{escape(self.outcome.code)}</pre>"
         )
         self.view.value = _page(self.outcome).document()
