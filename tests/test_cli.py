@@ -141,6 +141,14 @@ def test_doctor_names_each_difference(tmp_path):
     assert "missing: gone.py" in str(found) and "--no-deps ray==2.10.0" in str(found)
 
 
+def test_doctor_does_not_hold_conda_to_a_wheels_record(tmp_path):
+    install(tmp_path, "torch", "2.13.0", ["moved.h"])
+    (tmp_path / "moved.h").unlink()
+    (tmp_path / "torch-2.13.0.dist-info" / "INSTALLER").write_text("conda\n")
+    found = doctor(["torch"], tmp_path)
+    assert found.ok and "no record of files" in str(found)
+
+
 def test_doctor_refuses_what_it_cannot_examine(tmp_path):
     with pytest.raises(ValueError, match="rya"):
         doctor(["rya"])

@@ -36,7 +36,7 @@ class Library:
     """None if it is not installed."""
     tested: str
     compared: int
-    """How many files have a hash on record. Some installers, such as conda, may keep none."""
+    """How many files have a hash on record. None do in a package from conda."""
     damaged: dict[str, str]
     """Each file that differs from the record, and whether it is "changed" or "missing"."""
 
@@ -72,9 +72,7 @@ class Installation:
             if len(files) > SHOWN_FILES:
                 files[SHOWN_FILES:] = [f"  and {len(files) - SHOWN_FILES:,} more"]
             lines += ["", f"These files of {library.name} differ from its wheel's record:", *files]
-            lines.append(
-                "Save any edits of your own. Then, if it came from pip, restore them with:"
-            )
+            lines.append("Save any edits of your own. Then restore them with:")
             pinned = f"{library.name}=={library.version}"
             lines.append(f"  python -m pip install --force-reinstall --no-deps {pinned}")
         return "\n".join(lines)
@@ -106,6 +104,8 @@ def doctor(
 
 
 def _compare_files(installed: metadata.Distribution) -> Iterator[tuple[str, str]]:
+    if (installed.read_text("INSTALLER") or "").strip() == "conda":
+        return  # it moves and relinks files, and leaves the wheel's record as it was
     # Distribution.files will not do: from Python 3.12 it leaves missing files out.
     for file, recorded, _ in csv.reader((installed.read_text("RECORD") or "").splitlines()):
         # Installers rewrite launchers (../bin), compiled files and their own notes.
