@@ -58,7 +58,7 @@ def sample_on_old_stack(make_env: Callable[[], Any]) -> int:
     """Sample with RLlib's old API stack, which the reporter used. Gives the number of steps."""
     env = make_env()
     first = env.possible_agents[0]
-    policy = (None, env.get_observation_space(first), env.get_action_space(first), {})
+    policy: Any = (None, env.get_observation_space(first), env.get_action_space(first), {})
     with hushed():
         config = plain_config(make_env).multi_agent(policies={"shared": policy})
         config.api_stack(

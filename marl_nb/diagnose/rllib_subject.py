@@ -28,7 +28,7 @@ class RllibSubject(Subject):
         self.core = env.unwrapped
         super().__init__(_playable(env, findings), findings)
         self._view = as_parallel(self.core)
-        self._view.env = self._relay = _Relay()  # type: ignore[attr-defined]
+        self._view.env = self._relay = _Relay()
         self._living: set[Agent] = set()
         self._has_acted: set[Agent] = set()
         self._all: dict[str, dict[Agent, bool]] = {}
@@ -70,7 +70,7 @@ class RllibSubject(Subject):
 
     def _viewed(self, result: tuple[Any, ...]) -> tuple[Any, ...]:
         self.agents = self._view.agents
-        self.episode_over = self._view.episode_over  # type: ignore[attr-defined]
+        self.episode_over = self._view.episode_over
         return result
 
     def _read_roster(self) -> None:

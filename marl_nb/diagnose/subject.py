@@ -120,7 +120,7 @@ class Subject(ParallelEnv):
     def _check_lists_are_two(self) -> None:
         for layer in layers(self.env):
             agents = getattr(layer, "agents", None)
-            if isinstance(agents, list) and agents is getattr(layer, "possible_agents", None):
+            if agents is getattr(layer, "possible_agents", None) and isinstance(agents, list):
                 self._shared_list = agents
                 self.possible_agents = list(agents)
                 expected, got = "two lists", "one list under both names"

@@ -27,7 +27,7 @@ def misfits(value: Any, space: spaces.Space[Any], name: str = "observation") -> 
     elif isinstance(space, spaces.Discrete):
         if np.shape(value) != () or np.asarray(value).dtype.kind not in "iub":
             yield Misfit("observation-type", name, f"{name} to be an int", described(value))
-        elif not space.start <= value < space.start + space.n:
+        elif not 0 <= int(value) - int(space.start) < int(space.n):
             yield Misfit("observation-bounds", name, f"{name} in {space}", brief(value))
     elif isinstance(space, spaces.Dict):
         expected = f"{name} to be a dict with the fields {list(space)}"

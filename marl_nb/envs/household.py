@@ -107,7 +107,7 @@ class HouseholdEnv(ParallelEnv):
             agent: spaces.Box(-10, 10, (len(names),), np.float32)
             for agent, names in FEATURES.items()
         }
-        self.action_spaces = {agent: spaces.Discrete(len(ACTIONS[agent])) for agent in ACTIONS}
+        self.action_spaces: dict[str, Any] = {a: spaces.Discrete(len(ACTIONS[a])) for a in ACTIONS}
         self.agents: list[str] = []
         self.log: list[Hour] = []
         self._rng = np.random.default_rng()
@@ -232,7 +232,8 @@ class HouseholdEnv(ParallelEnv):
         return draw_day(self.log, self.day, *self._start)
 
     def _action(self, actions: Mapping[str, Any], agent: str) -> int:
-        action, names = actions.get(agent), ACTIONS[agent]
+        action: Any = actions.get(agent)
+        names = ACTIONS[agent]
         if np.ndim(action) or action not in range(len(names)):
             choices = ", ".join(f"{number} ({name})" for number, name in enumerate(names))
             raise ValueError(f"The action of {agent!r} must be one of {choices}, not {action!r}.")

@@ -87,7 +87,7 @@ class SatelliteEnv(ParallelEnv):
         self.render_mode = render_mode
         self.possible_agents = [f"orbit{o}_{n}" for o in range(orbits) for n in range(launches)]
         self.observation_spaces = dict.fromkeys(self.possible_agents, spaces.Box(-1, 1, (7,)))
-        self.action_spaces = dict.fromkeys(self.possible_agents, spaces.Discrete(3))
+        self.action_spaces: dict[str, Any] = dict.fromkeys(self.possible_agents, spaces.Discrete(3))
         self.radii = np.linspace(1.4, 1.85, orbits).tolist()  # in Earth radii
         self.rng = np.random.default_rng()
 

@@ -70,7 +70,7 @@ class ScriptedEnv(ParallelEnv):
         self.length = len(self.scripts[self.possible_agents[0]])
         self._size = len(self.scripts) * self.length
         self._observation_space = spaces.Box(0, 1, (self._size,), np.float32)
-        self._action_spaces = {agent: spaces.Discrete(2) for agent in self.scripts}
+        self._action_spaces: dict[Agent, Any] = {a: spaces.Discrete(2) for a in self.scripts}
 
     def observation_space(self, agent: Agent) -> spaces.Box:
         return self._observation_space

@@ -73,7 +73,7 @@ class TrackingEnv(ParallelEnv):
         self.possible_agents = [f"track_{number}" for number in range(ids)]
         self._observation_space = spaces.Box(-1, 1, (4 * CANDIDATES,), np.float32)
         # One space for all, since parallel_seed_test seeds only those of the first agents.
-        self._action_space = spaces.Discrete(CANDIDATES + 2)
+        self._action_space: spaces.Space[Any] = spaces.Discrete(CANDIDATES + 2)
         self.rng = np.random.default_rng()
 
     def observation_space(self, agent: str) -> spaces.Box:

@@ -82,7 +82,7 @@ class Candles(ParallelEnv):
     def __init__(self) -> None:
         self.possible_agents = ["tall", "short"]
         self.sees = spaces.Box(0, 1, (1,), np.float32)
-        self.does = spaces.Discrete(2)
+        self.does: spaces.Space[Any] = spaces.Discrete(2)
 
     def observation_space(self, agent: str) -> Any:
         return self.sees

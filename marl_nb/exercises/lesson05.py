@@ -27,7 +27,7 @@ def _test_returns(attempt: Any) -> None:
     def value(observation: np.ndarray) -> float:
         return 10.0 * int(observation.argmax())  # ten times the time
 
-    cases = [
+    cases: list[tuple[str, list[float], str]] = [
         ("AAAT", [1.75, 1.5, 1], "Each is its own reward, plus gamma times the next return."),
         ("AzzzAT", [1.5, 1], "A sleep costs one gamma, however long it is."),
         ("AAT.AT", [1.5, 1, 1], "Nothing flows from one life back into the one before."),

@@ -104,7 +104,7 @@ def _flatten(space: spaces.Space[Any], value: Any) -> np.ndarray:
         parts = [_flatten(space[key], value[key]) for key in keys]
         return np.concatenate(parts or [np.empty(0, np.float32)])
     if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
-        size = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        size: Any = space.n if isinstance(space, spaces.Discrete) else space.nvec
         if np.any(value < space.start) or np.any(value >= space.start + size):
             raise ValueError(f"{value} is out of range.")
         value = np.asarray(value, space.dtype).reshape(space.shape or ())
@@ -114,7 +114,7 @@ def _flatten(space: spaces.Space[Any], value: Any) -> np.ndarray:
 def _action_coding(space: Any, agent: Agent) -> tuple[spaces.Space[Any], Callable[[Any], Any]]:
     """The space that the network acts in, and the function from there to `space`."""
     if isinstance(space, spaces.Discrete):
-        return spaces.Discrete(space.n), lambda action: int(space.start + action)
+        return spaces.Discrete(int(space.n)), lambda action: int(space.start + action)
     if isinstance(space, spaces.MultiDiscrete):
         return (
             spaces.MultiDiscrete(space.nvec.ravel()),

@@ -15,7 +15,7 @@ from unittest.mock import patch
 import ray
 import torch
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined, unused-ignore]
 from ray.tune.trainable import trainable
 
 from marl_nb import resources

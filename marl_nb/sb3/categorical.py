@@ -18,7 +18,7 @@ class LeanCategorical(CategoricalDistribution):
         return self
 
     @property
-    def distribution(self) -> torch.distributions.Categorical:
+    def distribution(self) -> torch.distributions.Categorical:  # type: ignore[override]
         return torch.distributions.Categorical(logits=self._log_probs)
 
     def log_prob(self, actions: torch.Tensor) -> torch.Tensor:

@@ -100,10 +100,9 @@ class SharedPPO(PPO):
         if type(adam) is torch.optim.Adam and not any(
             option in self.policy.optimizer_kwargs for option in ("fused", "foreach")
         ):  # the same arithmetic, in one call instead of ten for each parameter
-            self.policy.optimizer = torch.optim.Adam(
-                [group | {"fused": True} for group in adam.param_groups],
-                **adam.defaults | {"fused": True},
-            )
+            fused: dict[str, Any] = {"fused": True}
+            groups = [group | fused for group in adam.param_groups]
+            self.policy.optimizer = torch.optim.Adam(groups, **adam.defaults | fused)
 
     def learn(
         self,

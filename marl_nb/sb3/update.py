@@ -15,7 +15,8 @@ def update(model: Any) -> dict[str, float]:
     clip = model.clip_range(model._current_progress_remaining)
     clip_value = model.clip_range_vf and model.clip_range_vf(model._current_progress_remaining)
     parameters = list(policy.parameters())
-    losses, log_ratios, stop = [], [], False
+    log_ratios: list[torch.Tensor] = []
+    losses, stop = [], False
 
     for _ in range(model.n_epochs):
         last_epoch = len(log_ratios)

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
@@ -69,7 +70,7 @@ class AgentVecEnv(VecEnv):
     ) -> None:
         if not isinstance(copies, Integral) or not 1 <= copies <= MAX_COPIES:
             raise ValueError(f"copies must be a whole number from 1 to {MAX_COPIES}: {copies!r}.")
-        self.envs = [make_trainable(make_env)]
+        self.envs: list[ParallelEnv] = [make_trainable(make_env)]
         shared = SharedSpaces(self.envs[0])
         observation_space = network_space(shared.observation)
         _check_action_space(shared.action)
@@ -79,7 +80,7 @@ class AgentVecEnv(VecEnv):
                 "make_env returned the same environment twice. It must build a fresh one on each "
                 "call: lambda: MyEnv(), not lambda: env."
             )
-        self.copies = [Copy(env, max_steps) for env in self.envs]
+        self.copies: list[Copy] = [Copy(env, max_steps) for env in self.envs]
         for copy in self.copies:
             copy.spaces = shared
         self.decisions: Decisions | None = None

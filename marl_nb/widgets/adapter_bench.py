@@ -37,7 +37,7 @@ def judge(sample: Sampler, scripts: Mapping[str, str]) -> Outcome:
     except Exception as error:
         return Outcome("crash", f"{type(error).__name__}: {error}", {})
     length = make_env().length
-    truth = {(t.agent, t.step): t for t in record(make_env()).transitions()}
+    truth = {(str(t.agent), t.step): t for t in record(make_env()).transitions()}
     rows, stored = {agent: ["."] * length for agent in scripts}, {}
     for life in episode.agent_episodes.values():
         agent, steps = str(life.agent_id), life.get_observations().argmax(axis=1)[:-1] % length

@@ -71,7 +71,7 @@ class LiveCurve:
     def _repr_svg_(self) -> str:
         points = [point for series in self.series.values() for point in series]
         levels = [*self.baselines.values(), *(y for _, y in points)] or [0, 1]
-        ticks = MaxNLocator(5).tick_values(min(levels), max(levels) + 1e-6).tolist()
+        ticks = list(map(float, MaxNLocator(5).tick_values(min(levels), max(levels) + 1e-6)))
         end = max(self.total, 1, *(x for x, _ in points))
 
         def at(x: float, y: float) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from marl_nb.lifecycle import Agent
 from marl_nb.widgets.base import BLUE, GREEN, INK, ORANGE, RED, place, shorten, still, svg, text
@@ -14,7 +15,7 @@ MAX_CELL = 44
 class Timeline:
     """Draws scripts, such as those of `Episode.scripts()`. Shape alone tells the states apart."""
 
-    def __init__(self, scripts: Mapping[Agent, str], width: int = 560) -> None:
+    def __init__(self, scripts: Mapping[Any, str], width: int = 560) -> None:
         self.scripts, self.width = scripts, width
         self.times = max(map(len, scripts.values()), default=1)
         self.labels = [shorten(agent, 19) for agent in scripts]
