@@ -24,6 +24,7 @@ def blank(*arguments):
         (lambda old: old | {"type": modernise(old)["type"], "beta": 0.4}, "uses 1.0"),
         (lambda old: modernise(old) | {"alpha": 0.6}, "old alpha was 0.3"),
         (lambda old: old | modernise(old), "nothing reads them"),
+        (lambda old: modernise(old) | {"eps": 1e-6}, "nothing reads them"),
     ],
 )
 def test_wrong_translations(attempt, message):

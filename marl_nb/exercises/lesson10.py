@@ -9,15 +9,15 @@ from marl_nb.evaluation import Estimate, estimate
 from marl_nb.exercises.base import Exercise, expect
 
 
-def advantage(first: np.ndarray, second: np.ndarray) -> Estimate:
+def lead(first: np.ndarray, second: np.ndarray) -> Estimate:
     return estimate(first.mean(axis=1) - second.mean())
 
 
-def _test_advantage(attempt: Any) -> None:
+def _test_lead(attempt: Any) -> None:
     rng = np.random.default_rng(0)
     runs = np.array([[50], [58], [66], [54]]) + rng.normal(0, 3, (4, 12))
     rule = 52 + rng.normal(0, 3, 12)
-    answer, right = attempt(runs.copy(), rule.copy()), advantage(runs, rule)
+    answer, right = attempt(runs.copy(), rule.copy()), lead(runs, rule)
     expect(isinstance(answer, Estimate), f"Return what estimate(...) returns, not {answer!r}.")
     expect(
         not np.isclose(answer.mean, -right.mean), "The sign is wrong: subtract second from first."
@@ -38,8 +38,8 @@ def _test_advantage(attempt: Any) -> None:
 
 
 over_seeds = Exercise(
-    _test_advantage,
-    advantage,
+    _test_lead,
+    lead,
     "Reduce each training run to one number: how far its mean is above the fixed policy's. Give "
     "those numbers to `estimate`.",
     "On the test's data this interval includes 0, and the pooled one does not.",

@@ -37,7 +37,7 @@ class SharedSpaces:
                     f"One shared policy needs one {kind} space, but agent {self.first!r} has "
                     f"{shared} and agent {agent!r} has {own}. Pad them to one size in make_env, "
                     f"with pettingzoo.utils.wrappers.{wrapper}(env). SuperSuit's padding loses "
-                    "rewards when an agent returns."
+                    "the rewards of an agent that is away."
                 )
 
 
