@@ -27,7 +27,7 @@ from marl_nb.envs.scripted import CASES
 from marl_nb.wrappers import FixedRoster
 
 ROOT = Path(__file__).parents[1]
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("garbage_waits")]
 
 vectorised = ss.pettingzoo_env_to_vec_env_v1
 Fields = seeing(FIELDS, {"place": floats(0, 0), "gear": 1})

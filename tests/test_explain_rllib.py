@@ -24,7 +24,7 @@ from marl_nb.clinic.damage import damaged_ray, sample_on_old_stack
 from marl_nb.clinic.visit import hushed, plain_config
 from marl_nb.envs import ScriptedEnv
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("garbage_waits")]
 
 
 @pytest.fixture(scope="module", autouse=True)
