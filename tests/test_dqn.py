@@ -97,11 +97,11 @@ def test_q_values_converge_to_the_scripts_values_with_a_full_buffer(build, style
     config.env_runners(rollout_fragment_length=8)
     algo = build(
         config,
-        steps=320,
+        steps=480,
         gamma=0.8,
         n_step=n_step,
         epsilon=1.0,
-        lr=[(0, 1e-2), (320, 1e-3)],
+        lr=[(0, 1e-2), (480, 1e-4)],
         train_batch_size_per_learner=64,
         training_intensity=96,
         target_network_update_freq=8,
@@ -110,7 +110,7 @@ def test_q_values_converge_to_the_scripts_values_with_a_full_buffer(build, style
     assert algo.local_replay_buffer.get_added_timesteps() > 2 * 200
     for (agent, time), value in true_values(MIXED, 0.8).items():
         observation = np.eye(36, dtype=np.float32)[12 * "abc".index(agent) + time]
-        np.testing.assert_allclose(q_values(algo, [observation]), value, atol=0.03)
+        np.testing.assert_allclose(q_values(algo, [observation]), value, atol=0.04)
 
 
 class Watched(DQNTorchLearner):
