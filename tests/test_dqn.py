@@ -110,7 +110,7 @@ def test_q_values_converge_to_the_scripts_values_with_a_full_buffer(build, style
     assert algo.local_replay_buffer.get_added_timesteps() > 2 * 200
     for (agent, time), value in true_values(MIXED, 0.8).items():
         observation = np.eye(36, dtype=np.float32)[12 * "abc".index(agent) + time]
-        np.testing.assert_allclose(q_values(algo, [observation]), value, atol=0.04)
+        np.testing.assert_allclose(q_values(algo, [observation]), value, atol=0.03)
 
 
 class Watched(DQNTorchLearner):
