@@ -1,12 +1,9 @@
 """The exercises of lessons 01 and 07: blanks and plausible wrong answers get messages that help."""
 
 import pytest
+from test_exercises import blank
 
 from marl_nb.exercises import lesson01, lesson07
-
-
-def blank(*arguments):
-    raise NotImplementedError
 
 
 def edited(exercise, module, old, new):

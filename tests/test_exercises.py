@@ -41,7 +41,7 @@ def double(
 DOUBLING = Exercise(lambda f: expect(f(2) == 4, f"<b> came: {f(2)}"), double, "Multiply.")
 
 
-def blank(number):
+def blank(*arguments):
     raise NotImplementedError
 
 

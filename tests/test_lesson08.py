@@ -6,14 +6,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from test_exercises import blank
 
 from marl_nb.exercises import lesson08
 from marl_nb.exercises.lesson08 import chances_and_weights, modernise
 from marl_nb.widgets.replay import ReplayLab
-
-
-def blank(*arguments):
-    raise NotImplementedError
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,7 @@
 import pytest
+from test_exercises import blank
 
 from marl_nb.exercises import lesson11
-
-
-def blank(episode):
-    raise NotImplementedError
 
 
 def counts_gaps(episode):

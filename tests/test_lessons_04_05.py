@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 from sb3_envs import small
 from stable_baselines3.common.buffers import RolloutBuffer
+from test_exercises import blank
 
 from marl_nb.envs import ScriptedEnv
 from marl_nb.exercises import lesson04, lesson05
@@ -81,10 +82,6 @@ def test_each_control_of_the_credit_flow_changes_it():
         control.value = value
         pictures.add(words(flow))
     assert len(pictures) == 5
-
-
-def blank(*args):
-    raise NotImplementedError
 
 
 def returns(stops=True, bootstraps=True, by_clock=False, order=-1):

@@ -5,15 +5,12 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from test_exercises import blank
 
 from marl_nb.evaluation import estimate
 from marl_nb.exercises.lesson06 import episode_flags, two_teams
 from marl_nb.exercises.lesson10 import over_seeds, scaling
 from marl_nb.widgets.seed_explorer import SeedExplorer
-
-
-def blank(*arguments):
-    raise NotImplementedError
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,10 @@
 
 import pytest
 import supersuit as ss
+from test_exercises import blank
 
 from marl_nb.exercises import lesson02, lesson03, lesson09
 from marl_nb.wrappers import FixedRoster
-
-
-def blank(*_):
-    raise NotImplementedError
 
 
 def knows_only(style):

@@ -216,9 +216,9 @@ class _Examination:
                 else:
                     moment = lifecycle.step(snapshot(tape.actions[step - 1]))
                 subject.remember(moment)
-                after = Outcome.of(moment)._asdict()
-                for what, old in before._asdict().items():
-                    new = after[what]
+                old: Any
+                new: Any
+                for what, old, new in zip(Outcome._fields, before, Outcome.of(moment), strict=True):
                     if old != new:
                         agent = next(a for a in {**old, **new} if old.get(a) != new.get(a))
                         return tape.seed, step, agent, what

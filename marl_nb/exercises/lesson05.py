@@ -1,6 +1,5 @@
 """The exercises of lesson 05."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ def _test_returns(attempt: Any) -> None:
     ]
     for script, right, rule in cases:
         transitions = record(ScriptedEnv({"a": script})).transitions()
-        answer = attempt([replace(t) for t in transitions], 0.5, value)
+        answer = attempt(transitions, 0.5, value)
         expect(
             np.shape(answer) == np.shape(right),
             f"{script} has {len(right)} transitions, so give a list of {len(right)} returns, "

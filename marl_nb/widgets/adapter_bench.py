@@ -70,9 +70,8 @@ class AdapterBench(Pictured):
             for name, sample in samplers.items()
         }
         self.case = widgets.Dropdown(options=list(CASES), value=case, description="case")
-        self.view = widgets.HTML(self.picture())
+        self.view = self.live_picture(self.case)
         super().__init__([self.case, self.view])
-        self.case.observe(self._draw, "value")
 
     def right(self, name: str) -> int:
         """On how many cases that sampler is exact."""
@@ -117,6 +116,3 @@ class AdapterBench(Pictured):
                 parts.append(text(x, y, mark, colour, text_anchor="middle", font_size=15))
         key = "✓ right     ≠ silently wrong     ✗ crashes".replace(" " * 5, " · ")
         return [*parts, text(left, 22 + LINE * (len(CASES) + 1), key, opacity=0.7)]
-
-    def _draw(self, _: object) -> None:
-        self.view.value = self.picture()

@@ -20,6 +20,17 @@ class Pictured(widgets.VBox):
         """The widget's present state, as one document made by `svg`."""
         raise NotImplementedError
 
+    def live_picture(self, *controls: widgets.ValueWidget) -> widgets.HTML:
+        """A view of `picture()`, drawn again whenever one of `controls` changes."""
+        view = widgets.HTML(self.picture())
+
+        def draw(change: object) -> None:
+            view.value = self.picture()
+
+        for control in controls:
+            control.observe(draw, "value")
+        return view
+
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
         own = {"text/plain": f"<{type(self).__name__}>", "image/svg+xml": still(self.picture())}
         return super()._repr_mimebundle_(**kwargs) | own

@@ -34,20 +34,13 @@ class CreditFlow(Pictured):
         self.when = widgets.ToggleButtons(options=self.PLACES, value=self.PLACES[1])
         self.sleep = widgets.IntSlider(4, 1, 8, description="sleep")
         self.gamma = widgets.FloatSlider(0.8, min=0.5, max=1, step=0.05, description="gamma")
-        self.canvas = widgets.HTML(self.picture())
-        for control in (self.when, self.sleep, self.gamma):
-            control.observe(self._redraw, "value")
+        self.canvas = self.live_picture(self.when, self.sleep, self.gamma)
         super().__init__([self.when, widgets.HBox([self.sleep, self.gamma]), self.canvas])
-
-    def _redraw(self, change: object) -> None:
-        self.canvas.value = self.picture()
 
     def picture(self) -> str:
         sleep = self.sleep.value
         script = f"AAA{'z' * sleep}AAT.AAT"
-        paid = dict(zip(self.PLACES, (sleep + 2, sleep + 5, sleep + 9), strict=True))[
-            self.when.value
-        ]
+        paid = sleep + (2, 5, 9)[self.when.index]
         timeline = Timeline({"one agent's row": script}, WIDTH)
         top, height = timeline.height + 14, timeline.height + 14 + BAND * len(WAYS) + 30
         x = timeline.x(paid + 0.5)

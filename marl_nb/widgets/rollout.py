@@ -43,16 +43,11 @@ class RolloutView(Pictured):
         names = [(str(agent), index) for index, agent in enumerate(self.agents)]
         self.agent = widgets.Dropdown(options=names, description="agent")
         self.step = widgets.IntSlider(0, 0, self.steps - 1, description="step")
-        self.canvas = widgets.HTML(self.picture())
         sliders = [self.copy, self.agent, self.step]
-        for control in (self.showing, *sliders):
-            control.observe(self._redraw, "value")
+        self.canvas = self.live_picture(self.showing, *sliders)
         for control in sliders:
             control.layout.width, control.style.description_width = "245px", "40px"
         super().__init__([self.showing, widgets.HBox(sliders), self.canvas])
-
-    def _redraw(self, change: object) -> None:
-        self.canvas.value = self.picture()
 
     def picture(self) -> str:
         first, cell = self.copy.value * len(self.agents), (WIDTH - LEFT - 8) / self.steps

@@ -22,11 +22,9 @@ class SeedExplorer(Pictured):
             widgets.IntSlider(most, 2, most, description=name)
             for name, most in zip(("seeds", "episodes"), self.returns.shape, strict=True)
         )
-        self.view = widgets.HTML(self.picture())
+        self.view = self.live_picture(self.seeds, self.episodes)
         sliders = widgets.HBox([self.seeds, self.episodes], layout={"flex_flow": "row wrap"})
         super().__init__([sliders, self.view])
-        for slider in (self.seeds, self.episodes):
-            slider.observe(self._draw, "value")
 
     def picture(self) -> str:
         shown = self.returns[: self.seeds.value, : self.episodes.value]
@@ -65,6 +63,3 @@ class SeedExplorer(Pictured):
             bar(floor - 0.6 * ROW, "one mean for each run", estimate(shown.mean(1)), GREEN)
         )
         return svg(WIDTH, floor + 24, "".join(parts), "Returns by training run, with intervals")
-
-    def _draw(self, _: object) -> None:
-        self.view.value = self.picture()
