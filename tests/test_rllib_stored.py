@@ -16,6 +16,7 @@ import pytest
 pytest.importorskip("ray")
 
 from ray.rllib.algorithms.algorithm import Algorithm
+from stored_envs import Gates, GatesInInfo
 
 import marl_nb
 from marl_nb import rllib
@@ -27,8 +28,15 @@ every_checkpoint = pytest.mark.parametrize(
 )
 
 
-def conduct(policy):
-    return [t.action for t in marl_nb.record(HouseholdEnv(), policy, seed=0).transitions()]
+def env_of(name):
+    """The environment of a checkpoint, and one of its policies."""
+    if "masked" not in name:
+        return HouseholdEnv, "battery"
+    return Gates if "ppo" in name else GatesInInfo, "a"
+
+
+def conduct(policy, make_env):
+    return [t.action for t in marl_nb.record(make_env(), policy, seed=0).transitions()]
 
 
 def steps(result):
@@ -39,13 +47,14 @@ def steps(result):
 def test_it_acts_as_it_did_and_trains_on(archive, tmp_path):
     shutil.unpack_archive(archive, tmp_path)
     then = json.loads((tmp_path / "then.json").read_text())
+    make_env, policy = env_of(archive.name)
     assert len(set(then["actions"])) > 1
-    assert conduct(rllib.load_policy(tmp_path)) == then["actions"]
+    assert conduct(rllib.load_policy(tmp_path), make_env) == then["actions"]
     with rllib.session():
         algo = Algorithm.from_checkpoint(str(tmp_path))
-        assert conduct(algo) == then["actions"]
+        assert conduct(algo, make_env) == then["actions"]
         if "dqn" in archive.name:
-            assert algo.local_replay_buffer.get_added_timesteps("battery") == then["steps"]
+            assert algo.local_replay_buffer.get_added_timesteps(policy) == then["steps"]
         assert steps(algo.train()) == 2 * then["steps"]
         algo.stop()
 
@@ -62,9 +71,9 @@ def test_it_holds_no_path_of_the_machine_that_made_it(archive):
 def store(kind, config):
     stem = DATA / f"rllib_{kind}_{version('marl-nb')}"
     if Path(f"{stem}.zip").exists():
-        raise FileExistsError(f"{stem}.zip is stored already.")
+        return
     algo = config.rl_module(model_config={"fcnet_hiddens": [8]}).debugging(seed=0).build_algo()
-    then = {"steps": steps(algo.train()), "actions": conduct(algo)}
+    then = {"steps": steps(algo.train()), "actions": conduct(algo, env_of(kind)[0])}
     with tempfile.TemporaryDirectory() as folder:
         algo.save_to_path(folder)
         Path(folder, "then.json").write_text(json.dumps(then))
@@ -74,8 +83,9 @@ def store(kind, config):
 
 if __name__ == "__main__":
     with rllib.session():
-        ppo = rllib.ppo_config(HouseholdEnv, str)
-        store("ppo", ppo.training(train_batch_size_per_learner=48, minibatch_size=24))
-        dqn = rllib.dqn_config(HouseholdEnv, str, capacity=100)
-        dqn.training(num_steps_sampled_before_learning_starts=0)
-        store("dqn", dqn.reporting(min_sample_timesteps_per_iteration=64))
+        for suffix in ("", "_masked"):
+            ppo = rllib.ppo_config(env_of("ppo" + suffix)[0], str)
+            store("ppo" + suffix, ppo.training(train_batch_size_per_learner=48, minibatch_size=24))
+            dqn = rllib.dqn_config(env_of("dqn" + suffix)[0], str, capacity=100)
+            dqn.training(num_steps_sampled_before_learning_starts=0)
+            store("dqn" + suffix, dqn.reporting(min_sample_timesteps_per_iteration=64))
