@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from marl_nb.course import copy_lessons, lessons
+from marl_nb.cli.course import copy_lessons, lessons
 
 sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tools")]
 from browser import jupyter_lab

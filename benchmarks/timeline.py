@@ -25,7 +25,7 @@ from gymnasium.spaces import Box, Discrete
 from pettingzoo import ParallelEnv
 
 import marl_nb
-from marl_nb.scene import SKY, Scene
+from marl_nb.draw.scene import SKY, Scene
 
 
 class Crowd(ParallelEnv):

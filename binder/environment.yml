@@ -8,6 +8,7 @@ dependencies:
   - pytorch-cpu=2.13.0
   - pip
   - pip:
+      - cloudpickle==3.1.3
       - gymnasium==1.2.2
       - ipykernel==7.4.0
       - ipywidgets==8.1.9
@@ -18,6 +19,7 @@ dependencies:
       - pettingzoo==1.28.0
       - pillow==13.0.0
       - psutil==7.2.2
+      - pvlib==0.16.1
       - pygame-ce==2.5.9
       - pymunk==7.4.0
       - ray[rllib]==2.61.0

@@ -1,9 +1,13 @@
 """Multi-agent reinforcement learning where agents come and go. Loads neither torch nor Ray."""
 
+from marl_nb.core.lifecycle import LifecycleError
 from marl_nb.diagnose import check, explain
-from marl_nb.episode import Episode, record
 from marl_nb.evaluation import compare, evaluate
-from marl_nb.lifecycle import LifecycleError
+from marl_nb.play.episode import Episode, record
+from marl_nb.play.policies import MODELS
 from marl_nb.widgets.player import show
+
+MODELS["stable_baselines3"] = "marl_nb.sb3.acting:sb3_actor"
+MODELS["ray"] = "marl_nb.rllib.acting:rllib_actor"
 
 __all__ = ["Episode", "LifecycleError", "check", "compare", "evaluate", "explain", "record", "show"]

@@ -2,6 +2,6 @@
 
 import sys
 
-from marl_nb.cli import main
+from marl_nb.cli.commands import main
 
 sys.exit(main())

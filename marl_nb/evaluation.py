@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from marl_nb.episode import play
-from marl_nb.kinds import EnvFactory, as_parallel, build
-from marl_nb.lifecycle import Agent
+from marl_nb.core.kinds import EnvFactory, as_parallel, build
+from marl_nb.core.lifecycle import Agent
+from marl_nb.play.episode import play
 
 if TYPE_CHECKING:
     import pandas as pd

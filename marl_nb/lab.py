@@ -12,10 +12,10 @@ import supersuit as ss
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+from marl_nb.core.kinds import from_package
+from marl_nb.core.lifecycle import Agent
 from marl_nb.envs.scripted import CASES, ScriptedEnv
-from marl_nb.episode import Episode, record
-from marl_nb.kinds import from_package
-from marl_nb.lifecycle import Agent
+from marl_nb.play.episode import Episode, record
 from marl_nb.wrappers import FixedRoster
 
 ENVIRONMENTS = {

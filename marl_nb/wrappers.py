@@ -10,9 +10,9 @@ from gymnasium.vector.utils import batch_space
 from pettingzoo import ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper
 
-from marl_nb.kinds import as_parallel, death_hider
-from marl_nb.lifecycle import Agent, Lifecycle, LifecycleError, Moment, Transition, snapshot
-from marl_nb.padding import ACTION_MASK, Space, placeholder, size, with_zero, zeros
+from marl_nb.core.kinds import as_parallel, death_hider
+from marl_nb.core.lifecycle import Agent, Lifecycle, LifecycleError, Moment, Transition, snapshot
+from marl_nb.core.spaces import ACTION_MASK, Space, placeholder, size, with_zero, zeros
 
 __all__ = ["FixedRoster", "History"]
 

@@ -7,7 +7,7 @@ import nbformat
 import pytest
 from browser import dead_controls, find_chromium, jupyter_lab
 
-from marl_nb.course import lessons
+from marl_nb.cli.course import lessons
 
 pytestmark = pytest.mark.full
 

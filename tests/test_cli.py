@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from marl_nb import cli
+from marl_nb.cli import commands as cli
+from marl_nb.core.shipped import tested_versions as versions
 from marl_nb.diagnose import doctor
-from marl_nb.shipped import tested_versions as versions
 
 SOURCE = """
 from dataclasses import dataclass

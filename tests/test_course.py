@@ -1,4 +1,4 @@
-from marl_nb.course import FIRST_LESSON, copy_lessons, lessons
+from marl_nb.cli.course import FIRST_LESSON, copy_lessons, lessons
 
 
 def test_a_learners_edits_are_kept_and_missing_lessons_come_back(tmp_path):

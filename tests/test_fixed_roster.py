@@ -12,8 +12,8 @@ from pettingzoo.test import parallel_api_test
 from pettingzoo.utils import BaseParallelWrapper, parallel_to_aec
 
 from marl_nb import LifecycleError, record
+from marl_nb.core.kinds import make_trainable
 from marl_nb.envs.scripted import CASES
-from marl_nb.kinds import make_trainable
 from marl_nb.wrappers import FixedRoster
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from marl_nb.course import FIRST_LESSON, lessons
+from marl_nb.cli.course import FIRST_LESSON, lessons
 
 pytestmark = pytest.mark.full
 
@@ -70,10 +70,10 @@ def test_the_lessons_are_copied_and_run(scripts, jupyter, tmp_path):
     assert sorted(path.name for path in folder.iterdir()) == [path.name for path in lessons()]
 
     code = """
-import marl_nb, marl_nb.envs, marl_nb.shipped
+import marl_nb, marl_nb.envs, marl_nb.core.shipped
 assert marl_nb.check(marl_nb.envs.HouseholdEnv).ok  # reads the shipped weather
 assert marl_nb.explain("environment has agent death. Not allowed for pettingzoo_env_to_vec_env_v1")
-assert marl_nb.shipped.tested_versions()["pettingzoo"]
+assert marl_nb.core.shipped.tested_versions()["pettingzoo"]
 print(marl_nb.__file__)
 """
     assert Path(run(scripts / "python", "-c", code, cwd=folder).strip()).is_relative_to(

@@ -14,10 +14,11 @@ from oracle import (
 )
 from pettingzoo.utils import BaseParallelWrapper, parallel_to_aec
 
-from marl_nb import LifecycleError, lifecycle, record
+from marl_nb import LifecycleError, record
+from marl_nb.core import lifecycle
+from marl_nb.core.kinds import build, make_trainable
+from marl_nb.core.lifecycle import STEP_RETURNS, Lifecycle
 from marl_nb.envs import ScriptedEnv
-from marl_nb.kinds import build, make_trainable
-from marl_nb.lifecycle import STEP_RETURNS, Lifecycle
 
 DEATH = {"a": "AAAAAU", "b": "AAT..."}
 

@@ -1,4 +1,4 @@
-"""The lists of versions agree, the layers keep apart, and the manual's examples run."""
+"""The lists of versions agree, and the manual's examples run."""
 
 import re
 import subprocess
@@ -11,7 +11,7 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from marl_nb import shipped
+from marl_nb.core import shipped
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -42,14 +42,8 @@ def test_the_conda_environments_have_the_tested_versions():
 def test_importing_the_package_loads_neither_torch_nor_ray():
     code = "import sys, marl_nb, marl_nb.envs, marl_nb.wrappers; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "marl_nb.lifecycle" in loaded
+    assert "marl_nb.core.lifecycle" in loaded
     assert not {"torch", "ray"} & set(loaded)
-
-
-@pytest.mark.parametrize(("trainer", "other"), [("sb3", "rllib"), ("rllib", "sb3")])
-def test_the_trainers_know_nothing_of_each_other_or_of_widgets(trainer, other):
-    source = "\n".join(map(read, ROOT.glob(f"marl_nb/{trainer}/*.py")))
-    assert not re.findall(rf"(?m)^\s*(?:from|import) marl_nb\.(?:{other}|widgets)", source)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,7 +1,7 @@
 import psutil
 import pytest
 
-from marl_nb import resources
+from marl_nb.core import resources
 
 GB = 2**30
 

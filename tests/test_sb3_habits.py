@@ -25,7 +25,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import marl_nb
-from marl_nb import resources
+from marl_nb.core import resources
 from marl_nb.envs import ScriptedEnv
 from marl_nb.sb3 import AgentVecEnv, Progress, SharedPPO
 

@@ -9,6 +9,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from marl_nb.core.kinds import EnvFactory, as_parallel, build
+from marl_nb.core.lifecycle import Agent, Lifecycle, LifecycleError, Moment, snapshot
 from marl_nb.diagnose.explainer import explain
 from marl_nb.diagnose.findings import Findings, brief
 from marl_nb.diagnose.report import Report
@@ -17,10 +19,8 @@ from marl_nb.diagnose.subject import Subject, Unreadable
 from marl_nb.diagnose.values import fingerprint
 from marl_nb.diagnose.verdicts import Habits, verdicts
 from marl_nb.diagnose.watcher import Watcher
-from marl_nb.episode import STEP_LIMIT
-from marl_nb.kinds import EnvFactory, as_parallel, build
-from marl_nb.lifecycle import Agent, Lifecycle, LifecycleError, Moment, snapshot
-from marl_nb.policies import as_actor
+from marl_nb.play.episode import STEP_LIMIT
+from marl_nb.play.policies import as_actor
 
 REPLAYED_OF_ENDLESS = 2_000
 """How many steps of an episode that never ends are played again."""

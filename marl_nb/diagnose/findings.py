@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from marl_nb.core.lifecycle import Agent
 from marl_nb.diagnose.catalogue import RULES, Severity
-from marl_nb.lifecycle import Agent
 
 
 @dataclass

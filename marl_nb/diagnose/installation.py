@@ -11,8 +11,8 @@ from importlib import metadata
 from os import PathLike, fspath
 from pathlib import Path
 
+from marl_nb.core.shipped import tested_versions
 from marl_nb.diagnose.display import plural
-from marl_nb.shipped import tested_versions
 
 LIBRARIES = (
     "pettingzoo",

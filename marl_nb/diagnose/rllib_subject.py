@@ -7,10 +7,10 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from marl_nb.core.kinds import as_parallel, is_rllib_env
+from marl_nb.core.lifecycle import STEP_RETURNS, Agent, Moment
 from marl_nb.diagnose.findings import Findings, brief, described
 from marl_nb.diagnose.subject import Parts, Subject, Unreadable
-from marl_nb.kinds import as_parallel, is_rllib_env
-from marl_nb.lifecycle import STEP_RETURNS, Agent, Moment
 
 
 def holds_rllib_env(env: Any) -> bool:

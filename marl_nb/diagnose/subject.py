@@ -13,11 +13,11 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+from marl_nb.core.kinds import layers
+from marl_nb.core.lifecycle import RESET_RETURNS, STEP_RETURNS, Agent, Moment
 from marl_nb.diagnose.catalogue import Severity
 from marl_nb.diagnose.findings import Findings, brief, described
 from marl_nb.diagnose.values import one_number
-from marl_nb.kinds import layers
-from marl_nb.lifecycle import RESET_RETURNS, STEP_RETURNS, Agent, Moment
 
 Parts = dict[str, dict[Agent, Any]]
 """What `reset` or `step` returned, under the names of `STEP_RETURNS`."""

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from gymnasium import spaces
 
+from marl_nb.core.kinds import death_hider
+from marl_nb.core.lifecycle import Agent, Moment
 from marl_nb.diagnose.findings import Finding, brief
 from marl_nb.diagnose.subject import Subject
 from marl_nb.diagnose.watcher import flagged
-from marl_nb.kinds import death_hider
-from marl_nb.lifecycle import Agent, Moment
 
 TRAINERS = {
     "supersuit": "SB3's PPO, through the SuperSuit recipe",

@@ -4,10 +4,10 @@ from collections import deque
 from dataclasses import replace
 from typing import Any
 
+from marl_nb.core.lifecycle import Agent, Moment
 from marl_nb.diagnose.findings import brief
 from marl_nb.diagnose.subject import NO_OBSERVATION, Subject
 from marl_nb.diagnose.values import fingerprint, mask_misfit, misfits
-from marl_nb.lifecycle import Agent, Moment
 
 HELD_STEPS = 3
 """For how many steps an observation is held, to see whether the environment writes over it."""

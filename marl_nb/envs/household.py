@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from marl_nb.lifecycle import Lifecycle
-from marl_nb.policies import as_actor
-from marl_nb.scene import Scene
+from marl_nb.core.lifecycle import Lifecycle
+from marl_nb.draw.scene import Scene
+from marl_nb.play.policies import as_actor
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from marl_nb.envs.household import BATTERY_SIZE, COMFORT, LOCK_OUT, Hour, HouseholdEnv
-from marl_nb.scene import (
+from marl_nb.draw.scene import (
     BLUE,
     GREEN,
     GREY,
@@ -19,6 +18,7 @@ from marl_nb.scene import (
     YELLOW,
     Scene,
 )
+from marl_nb.envs.household import BATTERY_SIZE, COMFORT, LOCK_OUT, Hour, HouseholdEnv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from marl_nb import scene as paint
-from marl_nb.scene import Scene
+from marl_nb.draw import scene as paint
+from marl_nb.draw.scene import Scene
 
 REST, PHOTOGRAPH, SEND = range(3)
 BATTERY, STORAGE, OVER_TARGET, OVER_STATION, SUNLIT, SUN_COS, SUN_SIN = range(7)

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from marl_nb.lifecycle import Agent
+from marl_nb.core.lifecycle import Agent
 
 MAX_CELLS = 100_000
 """The most agents times characters: each is one entry of every observation."""

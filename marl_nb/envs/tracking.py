@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from marl_nb.scene import GREY, ORANGE, SKY, SLATE, WHITE, Scene
+from marl_nb.draw.scene import GREY, ORANGE, SKY, SLATE, WHITE, Scene
 
 SPEED, WANDER = 0.025, 0.12  # a target's step, and the spread of its turns in radians
 NOISE, DETECTED, CLUTTER = 0.006, 0.92, 14  # sensor error, hit rate, false detections a step

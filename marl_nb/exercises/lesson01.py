@@ -8,8 +8,8 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from marl_nb.diagnose import check
-from marl_nb.episode import record
 from marl_nb.exercises.base import Exercise, Wrong, expect
+from marl_nb.play.episode import record
 
 
 def team_return(env: Any, policy: Callable, seed: int) -> float:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from marl_nb.core.lifecycle import Transition
 from marl_nb.envs.scripted import ScriptedEnv
-from marl_nb.episode import record
 from marl_nb.exercises.base import Exercise, expect
-from marl_nb.lifecycle import Transition
+from marl_nb.play.episode import record
 
 STATES = {"A": "acting", "z": "dormant", "T": "terminated", "U": "truncated"}
 

@@ -5,9 +5,9 @@ from typing import Any
 import supersuit as ss
 
 from marl_nb.envs.scripted import ScriptedEnv
-from marl_nb.episode import record
 from marl_nb.exercises.base import Exercise, expect
 from marl_nb.lab import SB3, LabEnv, compare, play_layer
+from marl_nb.play.episode import record
 from marl_nb.wrappers import FixedRoster
 
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from marl_nb.core.lifecycle import Transition
 from marl_nb.envs import ScriptedEnv
-from marl_nb.episode import record
 from marl_nb.exercises.base import Exercise, expect
-from marl_nb.lifecycle import Transition
+from marl_nb.play.episode import record
 
 
 def life_returns(transitions: list[Transition], gamma: float, value: Any) -> list[float]:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from math import isclose
 from typing import Any
 
+from marl_nb.core.lifecycle import Agent
 from marl_nb.envs import ScriptedEnv
-from marl_nb.episode import Episode, record
 from marl_nb.exercises.base import Exercise, expect
-from marl_nb.lifecycle import Agent
+from marl_nb.play.episode import Episode, record
 
 
 def dormant_share(episode: Episode) -> float:

@@ -14,8 +14,8 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module import MultiRLModule, RLModule
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
-from marl_nb.lifecycle import Agent, Moment
-from marl_nb.policies import Actor
+from marl_nb.core.lifecycle import Agent, Moment
+from marl_nb.play.policies import Actor
 from marl_nb.rllib.adapter import Adapter, Life
 from marl_nb.rllib.codec import Codec, apply_mask
 from marl_nb.rllib.config import CONNECTOR, SERVES, PolicyOf, policy_name

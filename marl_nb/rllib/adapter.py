@@ -11,8 +11,8 @@ import numpy as np
 from gymnasium import spaces
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from marl_nb.kinds import make_trainable
-from marl_nb.lifecycle import Agent, Lifecycle, LifecycleError, Moment, snapshot
+from marl_nb.core.kinds import make_trainable
+from marl_nb.core.lifecycle import Agent, Lifecycle, LifecycleError, Moment, snapshot
 from marl_nb.rllib.codec import Codec
 
 EMPTY_EPISODE_LIMIT = 1_000

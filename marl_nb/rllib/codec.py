@@ -13,7 +13,7 @@ import torch
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from marl_nb.lifecycle import Agent, LifecycleError
+from marl_nb.core.lifecycle import Agent, LifecycleError
 
 FORBIDDEN = -1e8
 """The score of a masked action. It is finite, so that entropies and differences stay finite."""

@@ -12,9 +12,9 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
 
-from marl_nb.episode import play
-from marl_nb.kinds import EnvFactory, make_trainable
-from marl_nb.lifecycle import Agent
+from marl_nb.core.kinds import EnvFactory, make_trainable
+from marl_nb.core.lifecycle import Agent
+from marl_nb.play.episode import play
 from marl_nb.rllib.adapter import Adapter, Life
 from marl_nb.rllib.codec import Codec
 from marl_nb.rllib.runner import Runner

@@ -17,7 +17,7 @@ from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils import metrics as keys
 from ray.rllib.utils.numpy import convert_to_numpy
 
-from marl_nb.kinds import EnvFactory, make_trainable
+from marl_nb.core.kinds import EnvFactory, make_trainable
 from marl_nb.rllib.codec import apply_mask
 from marl_nb.rllib.config import PolicyOf, StartsSession, configure
 from marl_nb.rllib.replay import ReplayBuffer, check_settings

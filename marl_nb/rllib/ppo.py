@@ -7,7 +7,7 @@ from ray.rllib.algorithms import ppo
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.core.columns import Columns
 
-from marl_nb.kinds import EnvFactory
+from marl_nb.core.kinds import EnvFactory
 from marl_nb.rllib.codec import apply_mask
 from marl_nb.rllib.config import PolicyOf, StartsSession, configure
 

@@ -12,7 +12,7 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
 from ray.rllib.utils.spaces.space_utils import batch, unbatch
 
-from marl_nb.lifecycle import snapshot
+from marl_nb.core.lifecycle import snapshot
 
 MAX_CAPACITY = 10_000_000
 FLOOR = 1e-6

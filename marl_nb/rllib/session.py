@@ -18,7 +18,7 @@ from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined, unused-ignore]
 from ray.tune.trainable import trainable
 
-from marl_nb import resources
+from marl_nb.core import resources
 from marl_nb.rllib.quiet import quieten
 
 MEGABYTE = 2**20

@@ -7,8 +7,8 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from marl_nb.lifecycle import Agent, Moment
-from marl_nb.policies import Actor
+from marl_nb.core.lifecycle import Agent, Moment
+from marl_nb.play.policies import Actor
 from marl_nb.sb3.arrays import stack_observations
 from marl_nb.sb3.masks import masking, stack_masks
 

@@ -12,7 +12,7 @@ from stable_baselines3.common.preprocessing import (
 )
 from stable_baselines3.common.vec_env import VecTransposeImage
 
-from marl_nb.lifecycle import Agent, LifecycleError
+from marl_nb.core.lifecycle import Agent, LifecycleError
 
 Arrays = Any
 """An array with one row per decision, or a dict of such."""

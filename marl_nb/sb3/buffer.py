@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from marl_nb.lifecycle import Agent, Transition
+from marl_nb.core.lifecycle import Agent, Transition
 from marl_nb.sb3.arrays import Arrays, each, take
 from marl_nb.sb3.masks import choices
 from marl_nb.sb3.normalizer import Normalizer

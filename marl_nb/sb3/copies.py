@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from marl_nb.lifecycle import IDLE_LIMIT, Agent, Lifecycle, LifecycleError, Moment, snapshot
+from marl_nb.core.lifecycle import IDLE_LIMIT, Agent, Lifecycle, LifecycleError, Moment, snapshot
 
 PADDING = {"observation": "PadObservationsParallelV1", "action": "PadActionSpaceParallelV1"}
 

@@ -14,8 +14,8 @@ from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor
 
-from marl_nb import resources
-from marl_nb.lifecycle import Transition
+from marl_nb.core import resources
+from marl_nb.core.lifecycle import Transition
 from marl_nb.sb3.arrays import Arrays, from_zero, stack_observations, take
 from marl_nb.sb3.buffer import DecisionBuffer
 from marl_nb.sb3.callbacks import DecisionBar

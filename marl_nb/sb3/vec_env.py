@@ -12,8 +12,8 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
-from marl_nb.kinds import EnvFactory, layers, make_trainable
-from marl_nb.lifecycle import Transition
+from marl_nb.core.kinds import EnvFactory, layers, make_trainable
+from marl_nb.core.lifecycle import Transition
 from marl_nb.sb3.arrays import Arrays, is_flat_multi_discrete, network_space, stack_observations
 from marl_nb.sb3.copies import Copy, SharedSpaces
 from marl_nb.sb3.masks import stack_masks

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import ipywidgets as widgets
 
+from marl_nb.core.kinds import EnvFactory
+from marl_nb.draw.svg import GREEN, INK, ORANGE, RED, place, svg, text
 from marl_nb.envs.scripted import CASES, ScriptedEnv
-from marl_nb.episode import record
-from marl_nb.kinds import EnvFactory
-from marl_nb.widgets.base import GREEN, INK, ORANGE, RED, Pictured, place, svg, text
+from marl_nb.play.episode import record
+from marl_nb.widgets.base import Pictured
 from marl_nb.widgets.timeline import TOP, Timeline
 
 Sampler = Callable[[EnvFactory], Any]

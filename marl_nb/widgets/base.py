@@ -1,16 +1,10 @@
-"""What all widgets share: SVG that suits light and dark themes, and a static picture."""
+"""What all widgets share: a static picture."""
 
-from collections.abc import Iterable, Sequence
-from html import escape
 from typing import Any
 
 import ipywidgets as widgets
 
-INK = "currentColor"
-"""The theme's text colour. For a quieter shade, lower its opacity."""
-
-# Mid-tones, which stand out against both a white and a black page.
-BLUE, GREEN, ORANGE, RED, GREY = "#2b8fd6", "#10a37a", "#d9900b", "#e0552b", "#8b98ab"
+from marl_nb.draw.svg import still
 
 
 class Pictured(widgets.VBox):
@@ -34,49 +28,3 @@ class Pictured(widgets.VBox):
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
         own = {"text/plain": f"<{type(self).__name__}>", "image/svg+xml": still(self.picture())}
         return super()._repr_mimebundle_(**kwargs) | own
-
-
-def svg(width: float, height: float, body: str, label: str = "") -> str:
-    """An SVG document that shrinks to fit its column. `label` is read out by screen readers."""
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" style="max-width:100%;height:auto" '
-        f'width="{width:g}" height="{height:g}" viewBox="0 0 {width:g} {height:g}" role="img" '
-        f'aria-label="{escape(label)}" font-family="sans-serif" font-size="12">{body}</svg>'
-    )
-
-
-def still(document: str) -> str:
-    """A document from `svg` on a white page, for use as an image, which cannot see the theme."""
-    return document.replace('style="', 'style="background:white;color:#1c2430;', 1)
-
-
-def text(x: float, y: float, content: object, colour: str = INK, **attributes: object) -> str:
-    """SVG text, escaped. Write attributes with underscores: `text_anchor="end"`."""
-    extra = "".join(f' {k.replace("_", "-")}="{escape(str(v))}"' for k, v in attributes.items())
-    shown = "".join(c if c.isprintable() else " " for c in str(content))  # XML bans control codes
-    return f'<text x="{x:.1f}" y="{y:.1f}" fill="{colour}"{extra}>{escape(shown)}</text>'
-
-
-def place(x: float, y: float, body: str) -> str:
-    """Move a piece of SVG, or a whole document, to (x, y) within another."""
-    body = body.replace(' style="max-width:100%;height:auto"', "")
-    return f'<g transform="translate({x:g},{y:g})">{body}</g>'
-
-
-def table(rows: Iterable[Sequence[object]], header: Sequence[object] = ()) -> str:
-    """An HTML table, escaped."""
-    style = "padding:1px 14px 1px 0;text-align:left;vertical-align:top"
-
-    def line(cells: Sequence[object], tag: str) -> str:
-        inner = "".join(f'<{tag} style="{style}">{escape(str(c))}</{tag}>' for c in cells)
-        return f"<tr>{inner}</tr>"
-
-    body = "".join(line(row, "td") for row in rows)
-    return f'<table style="line-height:1.45">{line(header, "th") if header else ""}{body}</table>'
-
-
-def shorten(content: object, length: int) -> str:
-    """`content` as text of at most `length` characters, with both its ends kept."""
-    full = str(content)
-    half = (length - 1) // 2
-    return full if len(full) <= length else f"{full[:half]}…{full[-half:]}"

@@ -8,7 +8,8 @@ import ipywidgets as widgets
 
 from marl_nb.clinic import PATIENTS, Constellation, Visit, visit
 from marl_nb.diagnose import explain
-from marl_nb.widgets.base import BLUE, GREEN, GREY, INK, ORANGE, RED, Pictured, place, svg, text
+from marl_nb.draw.svg import BLUE, GREEN, GREY, INK, ORANGE, RED, place, svg, text
+from marl_nb.widgets.base import Pictured
 
 WIDTH, COLUMN, LINE = 760, 368, 17
 CHARACTERS = 54

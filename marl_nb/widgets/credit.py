@@ -2,7 +2,8 @@
 
 import ipywidgets as widgets
 
-from marl_nb.widgets.base import BLUE, GREY, INK, ORANGE, Pictured, place, svg, text
+from marl_nb.draw.svg import BLUE, GREY, INK, ORANGE, place, svg, text
+from marl_nb.widgets.base import Pictured
 from marl_nb.widgets.timeline import Timeline
 
 WAYS = {"zero-filled": "zero-filling", "decision": "per decision", "clock": "by the clock"}

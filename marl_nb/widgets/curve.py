@@ -9,7 +9,7 @@ from typing import Self
 from IPython.display import display
 from matplotlib.ticker import MaxNLocator
 
-from marl_nb.widgets.base import BLUE, GREEN, GREY, INK, ORANGE, RED, still, svg, text
+from marl_nb.draw.svg import BLUE, GREEN, GREY, INK, ORANGE, RED, still, svg, text
 
 WIDTH, HEIGHT = 720, 270
 LEFT, RIGHT, TOP, BOTTOM = 56, 560, 40, 228

@@ -7,11 +7,12 @@ from typing import Any
 import ipywidgets as widgets
 import numpy as np
 
+from marl_nb.core.lifecycle import STEP_RETURNS, Agent, Moment, Transition
+from marl_nb.draw.svg import BLUE, GREEN, INK, ORANGE, RED, place, svg, text
 from marl_nb.envs.scripted import ScriptedEnv
 from marl_nb.envs.tracking import TrackingEnv, nearest_neighbour
-from marl_nb.episode import Episode, record
-from marl_nb.lifecycle import STEP_RETURNS, Agent, Moment, Transition
-from marl_nb.widgets.base import BLUE, GREEN, INK, ORANGE, RED, Pictured, place, svg, text
+from marl_nb.play.episode import Episode, record
+from marl_nb.widgets.base import Pictured
 from marl_nb.widgets.timeline import Timeline
 
 WIDTH, LINE, ARC_ROW = 760, 19, 34

@@ -9,10 +9,11 @@ import ipywidgets as widgets
 import numpy as np
 from PIL import Image
 
-from marl_nb.episode import Episode
-from marl_nb.lifecycle import Agent, Transition
-from marl_nb.scene import Scene
-from marl_nb.widgets.base import Pictured, place, shorten, svg, table
+from marl_nb.core.lifecycle import Agent, Transition
+from marl_nb.draw.scene import Scene
+from marl_nb.draw.svg import place, shorten, svg, table
+from marl_nb.play.episode import Episode
+from marl_nb.widgets.base import Pictured
 from marl_nb.widgets.timeline import Timeline
 
 PAGE = 32

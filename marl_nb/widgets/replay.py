@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import ipywidgets as widgets
 import numpy as np
 
-from marl_nb.widgets.base import BLUE, GREEN, INK, ORANGE, Pictured, place, shorten, svg, text
+from marl_nb.draw.svg import BLUE, GREEN, INK, ORANGE, place, shorten, svg, text
+from marl_nb.widgets.base import Pictured
 
 DRAWS, GROUPS = 20_000, 10
 PANEL, ROW, BARS = 250, 172, 92  # a panel's width, a row's height and the tallest bar

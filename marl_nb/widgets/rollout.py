@@ -6,8 +6,9 @@ from typing import Any
 import ipywidgets as widgets
 import numpy as np
 
-from marl_nb.lifecycle import Agent
-from marl_nb.widgets.base import BLUE, GREEN, INK, RED, Pictured, place, shorten, svg, text
+from marl_nb.core.lifecycle import Agent
+from marl_nb.draw.svg import BLUE, GREEN, INK, RED, place, shorten, svg, text
+from marl_nb.widgets.base import Pictured
 
 WIDTH, LEFT, TOP, ROW = 740, 130, 46, 20
 SHOWN = 12

@@ -5,8 +5,9 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
+from marl_nb.draw.svg import BLUE, GREEN, INK, ORANGE, svg, text
 from marl_nb.evaluation import Estimate, estimate
-from marl_nb.widgets.base import BLUE, GREEN, INK, ORANGE, Pictured, svg, text
+from marl_nb.widgets.base import Pictured
 
 WIDTH, LEFT, RIGHT, ROW = 740, 150, 640, 28
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from marl_nb.lifecycle import Agent
-from marl_nb.widgets.base import BLUE, GREEN, INK, ORANGE, RED, place, shorten, still, svg, text
+from marl_nb.core.lifecycle import Agent
+from marl_nb.draw.svg import BLUE, GREEN, INK, ORANGE, RED, place, shorten, still, svg, text
 
 ROW, TOP, BOTTOM, RIGHT = 16, 26, 34, 14
 MAX_CELL = 44

@@ -6,9 +6,10 @@ import ipywidgets as widgets
 import numpy as np
 import supersuit as ss
 
+from marl_nb.draw.svg import BLUE, GREY, INK, ORANGE, RED, place, svg, text
 from marl_nb.envs.scripted import ScriptedEnv
-from marl_nb.episode import record
-from marl_nb.widgets.base import BLUE, GREY, INK, ORANGE, RED, Pictured, place, svg, text
+from marl_nb.play.episode import record
+from marl_nb.widgets.base import Pictured
 from marl_nb.widgets.timeline import TOP, Timeline
 from marl_nb.wrappers import History
 

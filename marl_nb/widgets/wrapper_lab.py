@@ -8,8 +8,9 @@ from typing import Any
 import ipywidgets as widgets
 
 from marl_nb.diagnose.explainer import explain
+from marl_nb.draw.svg import GREEN, INK, RED, place, svg, text
 from marl_nb.lab import ENVIRONMENTS, SB3, WRAPPERS, Comparison, Layer, Outcome, run_stack
-from marl_nb.widgets.base import GREEN, INK, RED, Pictured, place, svg, text
+from marl_nb.widgets.base import Pictured
 from marl_nb.widgets.timeline import Timeline
 
 WIDTH, LINE = 760, 19

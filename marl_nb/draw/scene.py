@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
-from marl_nb.lifecycle import Agent
+from marl_nb.core.lifecycle import Agent
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, SKY, GREEN, YELLOW = "#0072b2", "#56b4e9", "#009e73", "#f0e442"

@@ -6,7 +6,7 @@ from typing import Any
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from marl_nb.lifecycle import RESET_RETURNS, STEP_RETURNS, Agent, LifecycleError
+from marl_nb.core.lifecycle import RESET_RETURNS, STEP_RETURNS, Agent, LifecycleError
 
 EXTRA_KEYS = ("__all__", "__common__")
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from marl_nb.shipped import NOTEBOOKS
+from marl_nb.core.shipped import NOTEBOOKS
 
 FIRST_LESSON = "00_start_here.ipynb"
 

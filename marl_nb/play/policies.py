@@ -2,31 +2,33 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from marl_nb.kinds import from_package
-from marl_nb.lifecycle import Agent, LifecycleError, Moment, snapshot
+from marl_nb.core.kinds import from_package
+from marl_nb.core.lifecycle import Agent, LifecycleError, Moment, snapshot
 
 Actor = Callable[[Moment], Mapping[Agent, Any]]
 """Gives an action for each agent in `moment.acting`, which is never empty."""
+
+MODELS: dict[str, str] = {}
+"""For each package whose models can be policies, the path of what makes their actors.
+
+A path, since the trainers load torch: one is imported only when a model of its kind is played.
+"""
 
 
 def as_actor(policy: Any, env: ParallelEnv, seed: int | None) -> Actor:
     """The actor for one episode of `env`. Trained policies take their most likely action."""
     if policy is None:
         return random_actor(env, seed)
-    if from_package(policy, "stable_baselines3"):
-        from marl_nb.sb3.acting import sb3_actor
-
-        return sb3_actor(policy, env)
-    if from_package(policy, "ray"):
-        from marl_nb.rllib.acting import rllib_actor
-
-        return rllib_actor(policy, env)
+    for package, maker in MODELS.items():
+        if from_package(policy, package):
+            return resolve_name(maker)(policy, env)
     if callable(policy):
         return function_actor(policy)
     raise TypeError(

@@ -7,6 +7,8 @@ from typing import Any
 import gymnasium
 from pettingzoo import AECEnv, ParallelEnv
 
+from marl_nb.core.rllib_view import ParallelView
+
 EnvFactory = Callable[[], Any]
 
 
@@ -39,8 +41,6 @@ def as_parallel(env: Any) -> ParallelEnv:
     if isinstance(env, ParallelEnv):
         return env
     if is_rllib_env(env):
-        from marl_nb.rllib.native import ParallelView
-
         return ParallelView(env)
     if isinstance(env, AECEnv):
         problem = (

@@ -10,8 +10,8 @@ import numpy as np
 from pettingzoo import ParallelEnv
 from PIL import Image
 
-from marl_nb.kinds import as_parallel
-from marl_nb.lifecycle import (
+from marl_nb.core.kinds import as_parallel
+from marl_nb.core.lifecycle import (
     STEP_RETURNS,
     Agent,
     Lifecycle,
@@ -20,8 +20,8 @@ from marl_nb.lifecycle import (
     Transition,
     snapshot,
 )
-from marl_nb.policies import as_actor
-from marl_nb.scene import Scene
+from marl_nb.draw.scene import Scene
+from marl_nb.play.policies import as_actor
 
 STEP_LIMIT = 10_000
 """An episode this long is taken to be endless, unless `max_steps` says how long to play."""

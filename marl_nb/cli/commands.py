@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from marl_nb import course
+from marl_nb.cli import course
 from marl_nb.diagnose import check, doctor, explain
 from marl_nb.diagnose.explainer import MAX_CHARACTERS
 

@@ -1,0 +1,1 @@
+"""The `marl-nb` command, and handing the course out."""

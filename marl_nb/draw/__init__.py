@@ -1,0 +1,1 @@
+"""Scenes, the timeline and the player, as SVG and HTML. No ipywidgets."""

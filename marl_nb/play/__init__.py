@@ -1,0 +1,1 @@
+"""Playing environments: the collector, policies and episodes. No torch."""
