@@ -6,6 +6,7 @@ from importlib.util import find_spec
 import pytest
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests and lessons run side by side, a core each
+os.environ["MARL_NB_STRICT"] = "1"  # a lesson's missed claim fails
 
 
 def pytest_addoption(parser):

@@ -40,7 +40,7 @@ def test_its_links_lead_to_lessons(path):
 @every_lesson
 def test_it_asserts_its_claims_in_short_cells_and_has_exercises(path):
     sources = [cell.source for cell in cells(path, "code")]
-    assert any("assert " in source for source in sources)
+    assert any("assert " in source or "claim(" in source for source in sources)
     assert sum(len(source.splitlines()) <= 8 for source in sources) > len(sources) / 2
     exercises = re.findall(r"exercises\.\w+\.check\(", "\n".join(sources))
     assert len(exercises) >= 2 or path == LESSONS[0]
@@ -53,11 +53,11 @@ def test_it_is_saved_with_clean_outputs_and_pictures(path):
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
     assert not [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"]
     shown = [output.get("data", {}) for output in outputs]
-    assert any(kind.startswith("image/") for data in shown for kind in data)
+    assert re.search("image/(png|svg|gif)", repr(shown))
     for data in shown:
         if "image/svg+xml" in data:
             assert ElementTree.fromstring(data["image/svg+xml"]).tag.endswith("svg")
         data.pop("image/png", None)
-    private = r"/(?:home|Users|root|work|tmp)/|site-packages| at 0x|jupyter\.widget|\\x1b"
+    private = r"/(?:home|Users|root|work|tmp)/|site-packages| at 0x|\\x1b"
     assert re.findall(private, repr(outputs)) == []
     assert path.stat().st_size < 600_000

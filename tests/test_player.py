@@ -7,7 +7,6 @@ from PIL import Image
 
 from marl_nb import record, show
 from marl_nb.envs import ScriptedEnv, TrackingEnv
-from marl_nb.widgets.curve import LiveCurve
 
 NASTY = '<b>&"'
 
@@ -55,7 +54,7 @@ def test_the_scene_follows_the_slider(env):
     assert player.scene.value != before[0]
     assert player.marks.value != before[1]
     assert player.rows.value == before[2]
-    assert "dormant" in texts(player._repr_mimebundle_()["image/svg+xml"])
+    assert "dormant" in texts(player.picture())
 
 
 def test_ids_stay_text():
@@ -82,15 +81,3 @@ def test_show_says_what_it_takes():
 def test_a_gif_has_a_frame_for_each_time(env, tmp_path):
     record(env).save_gif(tmp_path / "episode.gif")
     assert Image.open(tmp_path / "episode.gif").n_frames == 4
-
-
-def test_an_interrupt_ends_training_quietly_and_an_error_does_not():
-    with LiveCurve(10, {NASTY: 1.0}) as curve:
-        curve.add(2, float("nan"))
-        curve.add(4, 3.0)
-        raise KeyboardInterrupt
-    assert curve.series == {"training": [(4, 3.0)]}
-    assert NASTY in texts(curve._repr_svg_())
-    assert any("model kept: 40%" in words for words in texts(curve._repr_svg_()))
-    with pytest.raises(ZeroDivisionError), LiveCurve(10):
-        curve.add(5, 1 / 0)

@@ -56,14 +56,6 @@ class Meter(threading.Thread):
         return f"{self.seconds:.0f} s, {sum(self.cpu.values()):.0f} s CPU, {self.peak_mb:,.0f} MB"
 
 
-def tidy(notebook):
-    """Keep what a reader without a kernel can see, and nothing that changes on every run."""
-    notebook.metadata = nbformat.from_dict(METADATA)
-    for cell in notebook.cells:
-        for output in cell.get("outputs", []):
-            output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("numbers", nargs="*", help="lessons to run, such as 00 05 (default: all)")
@@ -71,6 +63,7 @@ def main():
     parser.add_argument("--seed", type=int, help="try the lessons' claims on this SEED, unsaved")
     arguments = parser.parse_args()
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # the lessons' budgets are for one core
+    os.environ["MARL_NB_STRICT"] = "1"  # a missed claim fails
     lessons = {path.name[:2]: path for path in sorted(NOTEBOOKS.glob("*.ipynb"))}
     if unknown := set(arguments.numbers) - set(lessons):
         parser.error(f"no lesson {min(unknown)}. There are: {' '.join(lessons)}")
@@ -90,7 +83,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder, Meter() as meter:
             client.execute(cwd=folder)
         if not arguments.no_save and arguments.seed is None:
-            tidy(notebook)
+            notebook.metadata = nbformat.from_dict(METADATA)
             nbformat.write(notebook, path)
         print(f"{path.stem}: {meter}, {path.stat().st_size / 1000:.0f} kB", flush=True)
 

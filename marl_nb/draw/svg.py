@@ -1,7 +1,9 @@
 """SVG that suits light and dark themes, in which users' text stays text."""
 
+import re
+from base64 import b64encode
 from collections.abc import Iterable, Sequence
-from html import escape
+from html import escape, unescape
 
 INK = "currentColor"
 """The theme's text colour. For a quieter shade, lower its opacity."""
@@ -20,8 +22,24 @@ def svg(width: float, height: float, body: str, label: str = "") -> str:
 
 
 def still(document: str) -> str:
-    """A document from `svg` on a white page, for use as an image, which cannot see the theme."""
-    return document.replace('style="', 'style="background:white;color:#1c2430;', 1)
+    """A document from `svg` on a page of its own, as light or dark as the page that embeds it."""
+    style = (
+        "<style>.still{background:#fff;color:#1c2430}"
+        "@media(prefers-color-scheme:dark){.still{background:#111;color:#e8ebf0}}</style>"
+    )
+    return document.replace(">", f' class="still">{style}', 1)
+
+
+def image(document: str) -> str:
+    """A document from `svg` as HTML that an untrusted notebook shows too, unlike SVG itself."""
+    label = re.search('aria-label="([^"]*)"', document)
+    return img(still(document).encode(), "image/svg+xml", unescape(label[1]) if label else "")
+
+
+def img(content: bytes, kind: str, alt: str) -> str:
+    """An HTML image that holds its `content`, of the media type `kind`."""
+    source = f"data:{kind};base64,{b64encode(content).decode()}"
+    return f'<img alt="{escape(alt)}" style="max-width:100%" src="{source}">'
 
 
 def text(x: float, y: float, content: object, colour: str = INK, **attributes: object) -> str:

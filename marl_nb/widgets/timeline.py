@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from marl_nb.core.lifecycle import Agent
-from marl_nb.draw.svg import BLUE, GREEN, INK, ORANGE, RED, place, shorten, still, svg, text
+from marl_nb.draw.svg import BLUE, GREEN, INK, ORANGE, RED, image, place, shorten, svg, text
 
 ROW, TOP, BOTTOM, RIGHT = 16, 26, 34, 14
 MAX_CELL = 44
@@ -38,8 +38,8 @@ class Timeline:
     def __repr__(self) -> str:
         return "\n".join(f"{script}  {agent}" for agent, script in self.scripts.items())
 
-    def _repr_svg_(self) -> str:
-        return still(self.svg())
+    def _repr_html_(self) -> str:
+        return image(self.svg())
 
     def document(self, body: str) -> str:
         label = f"Timeline of {len(self.scripts)} agents over {self.times - 1} steps"

@@ -1,0 +1,83 @@
+"""Stopping and going on, and the claims that follow."""
+
+import signal
+import time
+from xml.etree import ElementTree
+
+import pytest
+
+from marl_nb.widgets import curve as module
+from marl_nb.widgets.claims import STRICT, claim
+from marl_nb.widgets.curve import LiveCurve, Stopped
+
+
+def train(curve, count, name="training", stop_at=None):
+    """Count on in tens as a trainer does, and press Stop in the middle of one update."""
+    with curve:
+        while curve.left(name):
+            if count[name] == stop_at:
+                signal.raise_signal(signal.SIGINT)
+            count[name] += 10
+            curve.add(count[name], 1.0, name)
+
+
+def test_one_interrupt_stops_after_the_update_and_the_next_run_finishes_the_budget():
+    curve, count, before = LiveCurve(100), {"training": 0}, signal.getsignal(signal.SIGINT)
+    with pytest.raises(Stopped) as caught:
+        train(curve, count, stop_at=30)
+    assert len(caught.value._render_traceback_()) == 1
+    assert "stopped, model kept: 40 of 100" in repr(curve)
+    assert signal.getsignal(signal.SIGINT) is before
+    train(curve, count)
+    assert "done: 100 in" in repr(curve)
+    train(curve, count)
+    assert "done: 200 in" in repr(curve)
+    assert [x for x, _ in curve.series["training"]] == list(range(10, 201, 10))
+
+
+def test_each_name_has_its_own_budget_from_the_start():
+    curve = LiveCurve(100, start=500)
+    curve.add(560, None, "a")
+    assert (curve.left("a"), curve.left("b"), curve.series) == (40, 100, {})
+
+
+def test_a_count_that_begins_again_begins_the_curve_again():
+    curve = LiveCurve(100)
+    for x in (10, 20, 10):
+        curve.add(x, x)
+    assert curve.series == {"training": [(10, 10)]}
+
+
+def test_an_interrupt_does_not_wait_long_for_a_loop_that_never_reports(monkeypatch):
+    monkeypatch.setattr(module, "PATIENCE", 0.01)
+    waits = iter(range(3000))
+    with pytest.raises(Stopped), LiveCurve(10):
+        signal.raise_signal(signal.SIGINT)
+        for _ in waits:
+            time.sleep(0.01)
+    assert list(waits)
+
+
+def test_an_interrupt_after_the_last_report_still_stops():
+    with pytest.raises(Stopped), LiveCurve(10):
+        signal.raise_signal(signal.SIGINT)
+
+
+def test_an_error_is_not_hidden_and_names_stay_text():
+    with pytest.raises(ZeroDivisionError), LiveCurve(10, {'<b>&"': 1.0}) as curve:
+        curve.add(2, float("nan"))
+        curve.add(5, 1 / 0)
+    assert "failed: 2 of 10" in repr(curve)
+    assert '<b>&"' in ElementTree.fromstring(curve.picture()).itertext()
+
+
+def test_a_missed_claim_fails_the_tests():
+    claim(True, "It learns.")
+    with pytest.raises(AssertionError, match="Expected: It learns."):
+        claim(False, "It learns.")
+
+
+def test_a_missed_claim_tells_a_reader_what_to_do(monkeypatch, capsys):
+    monkeypatch.delenv(STRICT)
+    claim(False, "It learns.", "Train on.")
+    assert "Expected: It learns.\\nTrain on." in capsys.readouterr().out
