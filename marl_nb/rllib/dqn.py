@@ -18,6 +18,7 @@ from ray.rllib.utils import metrics as keys
 from ray.rllib.utils.numpy import convert_to_numpy
 
 from marl_nb.core.kinds import EnvFactory, make_trainable
+from marl_nb.rllib.algorithm import Resumable
 from marl_nb.rllib.codec import apply_mask
 from marl_nb.rllib.config import PolicyOf, StartsSession, configure
 from marl_nb.rllib.replay import ReplayBuffer, check_settings
@@ -91,7 +92,7 @@ def _advice(key: str) -> str:
     return f"RLlib's new API stack would ignore {key!r}. {action}"
 
 
-class DQN(dqn.DQN):
+class DQN(Resumable, dqn.DQN):
     """RLlib's DQN, with a buffer that follows the seed and is saved in checkpoints.
 
     Its updates keep pace with the steps sampled, however long the episodes are.

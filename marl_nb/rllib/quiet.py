@@ -3,7 +3,10 @@
 import logging
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import ray
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
@@ -16,22 +19,33 @@ NOISE = {
     "ray._private.services": r"WARNING: The object store is using \S+ instead of /dev/shm",
 }
 
-_make_worker = EnvRunnerGroup._make_worker
-
 
 def quieten() -> None:
     """For the rest of this process."""
     for name in NOISE:
         logging.getLogger(name).addFilter(_is_news)
     warnings.filterwarnings("ignore", ".*Overriding environment rllib-")
-    EnvRunnerGroup._make_worker = _make_worker_from_a_value
 
 
 def _is_news(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.ERROR or not re.match(NOISE[record.name], record.getMessage())
 
 
-def _make_worker_from_a_value(group: EnvRunnerGroup, *, config: Any, **rest: Any) -> Any:
-    """Given a reference, Ray's C++ core prints a false alarm that the runner may not restart."""
-    config = ray.get(config) if isinstance(config, ray.ObjectRef) else config
-    return _make_worker(group, config=config, **rest)
+@contextmanager
+def no_false_alarm() -> Iterator[None]:
+    """Within this block, a new remote runner is given its config and not a reference to it.
+
+    Given a reference, Ray's C++ core prints that the runner may not restart, past every filter.
+    """
+    original = getattr(EnvRunnerGroup, "_make_worker", None)
+    if original is None:
+        yield
+        return
+
+    def make_worker(*args: Any, **kwargs: Any) -> Any:
+        if isinstance(kwargs.get("config"), ray.ObjectRef):
+            kwargs["config"] = ray.get(kwargs["config"])
+        return original(*args, **kwargs)
+
+    with patch.object(EnvRunnerGroup, "_make_worker", make_worker):
+        yield
