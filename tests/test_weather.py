@@ -1,13 +1,13 @@
 """Files as people save them read like a clean one, or are refused with the cause."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from marl_nb.envs import weather
+from marl_nb.envs import weather, weather_table
 from marl_nb.envs.weather import read_weather
 
 START = datetime(2024, 3, 1)  # up to 7 March, so day and month could be swapped in every row
@@ -39,10 +39,10 @@ def european(clean):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
+    def read(content, time_zone=None):
         path = tmp_path / "my weather.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_weather(path)
+        return read_weather(path, time_zone)
 
     return read
 
@@ -54,7 +54,17 @@ def assert_clean(table):
 
 
 UNITS = "Time,Temperature (°C),Irradiance [W/m²],Price (EUR/kWh),Load (kW)"
+SERIALS = {time: 45352 + hour / 24 for hour, time in enumerate(TIMES)}
 SAVED = {
+    "units after underscores": text(header="time,temp_c,ghi_w_m2,price_eur_kwh,load_kw"),
+    "units in words": text(header="Time,Air temperature,Solar radiation,Price per kWh,Load in kW"),
+    "units run on": text(header="DateTime,TempC,GHI W/m^2,ElectricityPrice,LoadKW"),
+    "dry bulb": text(rows("%F,%H:%M"), "Date,Time,Dry bulb (C),GHI,price,load"),
+    "other columns": text(header=HEADER + ",export price,dew point temperature,cloud,temp"),
+    "serial dates": text(rows(SERIALS.get)),
+    "rounded serial dates": european(text(rows(lambda t: f"{SERIALS[t]:.2f}"))),
+    "serials apart": text(rows(lambda t: f"{SERIALS[t] // 1},{t.hour / 24:.5f}"), "date," + HEADER),
+    "ends of hours": text(rows(lambda t: t + timedelta(hours=1)), "period_end" + HEADER[4:]),
     "clean": text(),
     "semicolons and decimal commas": european(text()),
     "semicolons and decimal points": text().replace(",", ";"),
@@ -111,7 +121,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, content):
         "%d-%m-%Y %H.%M",
         "%y-%m-%d %H:%M",
         "%Y/%m/%d %H:%M",
-        "%Y-%m-%dT%H:%M:%S.000Z",
+        "%Y-%m-%dT%H:%M:%S.000+0530",
+        "%Y-%m-%d %H:%M CET",
         "%Y-%m-%d %H:%M:%S-05:00",
         "%Y%m%d:%H%M",
         "%Y%m%dT%H%M%S",
@@ -122,6 +133,76 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, content):
 )
 def test_dates_in_any_common_spelling(read, stamp):
     assert_clean(read(text(rows(stamp))))
+
+
+@pytest.mark.parametrize(
+    ("column", "title", "convert"),
+    [
+        ("temperature", "Temperature (°F)", lambda x: 1.8 * x + 32),
+        ("temperature", "temperature_degF", lambda x: 1.8 * x + 32),
+        ("temperature", "Temperature ℉", lambda x: 1.8 * x + 32),
+        ("temperature", "Temperature [oF]", lambda x: 1.8 * x + 32),
+        ("temperature", "t2m (K)", lambda x: x + 273.15),
+        ("irradiance", "GHI kW/m²", lambda x: x / 1000),
+        ("irradiance", "GHI (Wh/m2)", lambda x: x / 2),
+        ("price", "Price (€/MWh)", lambda x: x * 1000),
+        ("load", "load_w", lambda x: x * 1000),
+        ("load", "Consumption (kWh)", lambda x: x / 2),
+    ],
+)
+def test_a_labelled_unit_is_converted(read, column, title, convert):
+    table = pd.DataFrame(VALUES, pd.Index(TIMES, name="time"), HEADER.split(",")[1:])
+    table = pd.concat([table, table.shift(freq="30min")])
+    table[title] = convert(table.pop(column))
+    assert_clean(read(table.to_csv()))
+
+
+@pytest.mark.parametrize("spelling", ["NaN", "nan", "NA", "#N/A", "null", "-"])
+def test_an_empty_cell_may_be_spelt_out(read, spelling):
+    assert_clean(read(changed(10, 1, spelling)))
+
+
+def utc(stamp):
+    """The clean rows, which are New York's, with their stamps in UTC."""
+    return rows(lambda t: stamp(t.replace(tzinfo=UTC) + timedelta(hours=5)))
+
+
+NAIVE = utc("{:%F %H:%M}".format)
+IN_UTC = {
+    "Z": text(utc("{:%FT%H:%MZ}".format)),
+    "+00:00": text(utc(str)),
+    "GMT": text(utc("{:%d %b %Y %H:%M} GMT".format)),
+    "Unix": text(utc(datetime.timestamp)),
+    "bracket": text(NAIVE, "time(UTC)" + HEADER[4:]),
+    "suffix": text(NAIVE, "timestamp_utc" + HEADER[4:]),
+    "prefix": text(NAIVE, "UTC " + HEADER),
+    "row of units": text(["UTC,C,W/m2,,", *NAIVE]),
+    "title": "All times are in UTC\n" + text(NAIVE),
+    "mixed": text(utc(str)[:50] + rows("%F %H:%M-05:00")[50:]),
+}
+
+
+@pytest.mark.parametrize("content", IN_UTC.values(), ids=IN_UTC)
+def test_utc_needs_a_time_zone(read, content):
+    with pytest.raises(ValueError, match=r"is in UTC.*time_zone="):
+        read(content)
+    assert_clean(read(content, "America/New_York"))
+
+
+def test_a_time_zone_may_be_hours_and_must_exist(read):
+    assert_clean(read(IN_UTC["Z"], -5))
+    with pytest.raises(ValueError, match="no time zone 'Rome'"):
+        read(IN_UTC["Z"], "Rome")
+    with pytest.warns(UserWarning, match="moves no stamp"):
+        assert_clean(read(text(), "Europe/Rome"))
+
+
+@pytest.mark.parametrize("start", ["2024-03-29", "2024-10-25"])
+def test_daylight_saving_follows_the_clock_on_the_wall(read, start):
+    hours = pd.date_range(start, periods=130, freq="h", tz="Europe/London", name="time")
+    table = pd.DataFrame({"temperature": hours.hour, "irradiance": 0}, hours)
+    for found in read(table.to_csv()), read(table.tz_convert("UTC").to_csv(), "Europe/London"):
+        assert found["temperature"].tolist() == list(range(24)) * 5
 
 
 def test_a_clock_change_is_accepted(read):
@@ -149,8 +230,14 @@ REFUSED = {
     "word below a title": ("Title\n\n" + changed(30, 3, "inf"), "'price', row 32: 'inf'"),
     "marker for missing": (changed(9, 2, "-9900"), "'irradiance', row 9: '-9900' is not between"),
     "watts": (changed(9, 4, "450"), "'load', row 9: '450'.* kW"),
-    "Fahrenheit": (text(header=UNITS.replace("°C", "°F")), r"\(°F\)' must be in °C"),
-    "Fahrenheit below": (text([",°F,,,", *rows()]), "must be in °C"),
+    "lux": (text(header=UNITS.replace("W/m²", "lux")), r"\[lux\]' must be in W/m²"),
+    "joules below": (text([",,J/cm2,,", *rows()]), "must be in W/m²"),
+    "per cent": (text(header=HEADER + " (%)"), "must be in kW"),
+    "price of heat": (text(header=UNITS.replace("kWh", "GJ")), "must be in any currency per kWh"),
+    "unit of a load": (text(header=HEADER + "_mw"), "'load_mw' in row 1 may be the load"),
+    "slip": (text(header=HEADER.replace("price", "prise")), "'prise' in row 1 may be the price"),
+    "other price": (text(header=HEADER.replace("price", "gas price")), "may be the price"),
+    "bare unit": (text(header=HEADER.replace("price", "ct/kWh")), "may be the price"),
     "rows missing": (
         text(rows()[:30] + rows()[40:]),
         "'time', row 32: '2024-03-02 16:00' follows a hole of 10 hours",
@@ -182,9 +269,11 @@ def test_a_bad_file_is_refused_with_its_cause(read, content, message):
         read(content)
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS"])
-def test_the_size_limits(read, monkeypatch, limit):
-    monkeypatch.setattr(weather, limit, 1000)
+@pytest.mark.parametrize(
+    ("module", "limit"), [(weather, "MAX_BYTES"), (weather_table, "MAX_CELLS")]
+)
+def test_the_size_limits(read, monkeypatch, module, limit):
+    monkeypatch.setattr(module, limit, 1000)
     with pytest.raises(ValueError, match="The limit is"):
         read(text())
 

@@ -69,8 +69,9 @@ class HouseholdEnv(ParallelEnv):
 
     An episode is one day, drawn from the `split` "train" or "test", and ends in truncation. The
     heat pump pays for what it adds to the bill and for discomfort, also while the lock-out keeps
-    it dormant. The battery earns what it saves. `csv_path` is a TMY3 file, or a table of time,
-    temperature and irradiance; see docs/household.md.
+    it dormant. The battery earns what it saves. `csv_path` is a downloaded weather file, or a
+    table of time, temperature and irradiance. `time_zone`, such as "Europe/Rome", puts stamps in
+    UTC on the house's clock. See docs/household.md.
     """
 
     metadata = {"name": "household", "render_modes": ["rgb_array"]}
@@ -80,6 +81,7 @@ class HouseholdEnv(ParallelEnv):
         csv_path: str | PathLike[str] | None = None,
         *,
         split: str = "train",
+        time_zone: str | float | None = None,
         render_mode: str | None = None,
     ) -> None:
         from marl_nb.envs.weather import read_weather  # pandas is slow to import
@@ -89,7 +91,7 @@ class HouseholdEnv(ParallelEnv):
         if render_mode not in (None, "rgb_array"):
             raise ValueError(f'render_mode must be None or "rgb_array", not {render_mode!r}.')
         self.split, self.render_mode = split, render_mode
-        self.weather = weather = read_weather(csv_path)
+        self.weather = weather = read_weather(csv_path, time_zone)
         count = len(weather) // 24
         for name, usual in (("price", TARIFF), ("load", LOAD)):
             if name not in weather:

@@ -1,102 +1,76 @@
 """Dates and times as people write them, read without guessing between day and month."""
 
-import re
-from datetime import datetime
-
 import pandas as pd
 
+OFFSET = r"(?P<utc>z|utc|gmt)?\s*(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?"
 STAMP = (
     r"^(?P<date>.*?)"
     r"(?:(?:[\s,_t-]+(?:at\s)?)(?P<hour>\d{1,2})(?:[:.h](?P<minute>\d\d)|(?=\s*[ap]\.?m))"
     r"(?:[:.](?P<second>\d\d(?:\.\d+)?))?\s*(?:(?P<half>[ap])\.?m\.?)?"
-    r"\s*(?:z|utc|gmt|uhr|[a-z]{1,3}t)?\s*(?:[+-]\d\d(?::?\d\d)?)?)?$"
+    rf"\s*(?:uhr|(?!gmt)[a-z]{{1,3}}t)?{OFFSET}(?:\s*utc)?)?$"
 )
 COMPACT = r"^(\d{8})[t:_ ]?(\d\d)(\d\d)(?:\d\d)?"
-LONGEST = 60
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
-TYPICAL_YEAR = 2001
-"""The year given to a TMY3 file, whose months come from different years. It has 365 days."""
+DATE_PART = r"\d+|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+ORDERS = {"day first": "%d %m %y", "month first": "%m %d %y", "year first": "%y %m %d"}
+PLAIN_DATES = ("%Y %m %d", "%Y%m%d", "%Y %b %d", "%d %b %Y", "%b %d %Y", "%b %d %y")
 
 
-def cell_error(cells: pd.Series, row: int, problem: str) -> ValueError:
-    """An error about one cell of a column whose index holds the file's row numbers."""
-    return ValueError(f"Column {cells.name!r}, row {row}: {cells[row][:LONGEST]!r} {problem}")
-
-
-def read_times(cells: pd.Series, typical: bool = False) -> pd.Series:
-    """The time on the wall clock that each cell names. An offset from UTC is ignored.
-
-    With `typical`, the cells are a TMY3 file's: each names the end of an hour, and the start of
-    that hour in `TYPICAL_YEAR` is returned.
-    """
-    text = cells.str[:LONGEST].str.lower().str.replace(COMPACT, r"\1 \2:\3", regex=True)
-    parts = text.str.extract(STAMP)
-    hour, minute, second = (
-        parts[name].astype(float).fillna(0) for name in ("hour", "minute", "second")
-    )
-    twelve = parts["half"].notna()
-    wrong = (minute > 59) | (second > 60) | (twelve & (hour > 12))
-    hour = hour.where(~twelve, hour % 12 + 12 * (parts["half"] == "p"))
-    clock = (3600 * hour + 60 * minute + second).round()
-    wrong |= clock > 24 * 3600
+def refuse(cells: pd.Series, wrong: pd.Series, problem: str) -> None:
+    """Raise for the first wrong cell of a column whose index holds the file's row numbers."""
     if wrong.any():
-        raise cell_error(cells, wrong.idxmax(), "is not a time of day.")
-    days = _days(cells, parts["date"].fillna(""), typical)
-    if typical:
-        if (clock[days == days.min()] == 0).any():  # a spreadsheet has turned 24:00 into 0:00
-            clock = clock.replace(0, 24 * 3600)
-        clock -= 3600
-    return days + pd.to_timedelta(clock, unit="s")
+        row = wrong.idxmax()
+        raise ValueError(f"Column {cells.name!r}, row {row}: {cells[row][:60]!r} {problem}")
 
 
-def _days(cells: pd.Series, dates: pd.Series, typical: bool) -> pd.Series:
+def spell_numbers(cells: pd.Series) -> pd.Series:
+    """Write out Unix times, and a spreadsheet's serial dates or fractions of a day."""
+    number = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
+    if number.between(1e8, 4e9).all() and number.diff().abs().median() > 1:  # not 2024013113
+        return pd.to_datetime(number, unit="s").dt.strftime("%Y-%m-%d %H:%MZ")
+    fractions = number.between(0, 1, "left").all()
+    days = number.where(fractions | number.between(10_000, 80_000))
+    step = (
+        "15min" if days.equals(days.round(2)) else "5min" if days.equals(days.round(3)) else "min"
+    )
+    times = pd.to_datetime(days, unit="D", origin="1899-12-30").dt.round(step)
+    return cells.mask(days.notna(), times.dt.strftime("%H:%M" if fractions else "%Y-%m-%d %H:%M"))
+
+
+def read_times(cells: pd.Series, label: str) -> tuple[pd.Series, pd.Series]:
+    """Each time as written, and its hours ahead of UTC if it or the column's `label` says so."""
+    text = cells.str[:60].str.lower().str.replace(COMPACT, r"\1 \2:\3", regex=True)
+    parts = text.str.extract(STAMP)
+    hour, minute, second = parts[["hour", "minute", "second"]].astype(float).fillna(0).T.to_numpy()
+    twelve = parts["half"].notna()
+    clock = 3600 * (hour + twelve * (hour % 12 - hour + 12 * (parts["half"] == "p")))
+    clock = (clock + 60 * minute + second).round()
+    wrong = (clock > 24 * 3600) | (minute > 59) | (second > 60) | (twelve & (hour > 12))
+    refuse(cells, wrong, "is not a time of day.")
+    labelled = _offsets(pd.Series([label.lower()]).str.extract(f"(?=utc|gmt){OFFSET}"))[0]
+    times = _days(cells, parts["date"].fillna("")) + pd.to_timedelta(clock, unit="s")
+    return times, _offsets(parts).fillna(labelled)
+
+
+def _offsets(parts: pd.DataFrame) -> pd.Series:
+    size = parts["hours"].astype(float) + parts["minutes"].astype(float).fillna(0) / 60
+    return size.mask(parts["sign"] == "-", -size).mask(size.isna() & parts["utc"].notna(), 0)
+
+
+def _days(cells: pd.Series, dates: pd.Series) -> pd.Series:
     """Try each order of day, month and year, and keep the one that puts the rows closest."""
     distinct = dates.drop_duplicates()
-    readings = {
-        order: pd.Series([_day(text, order, typical) for text in distinct], distinct.index, "M8[s]")
-        for order in ORDERS
-    }
+    text, readings = distinct.str.findall(DATE_PART).str.join(" "), {}
+    for order, form in ORDERS.items():
+        forms = (form, form.replace("y", "Y"), form.replace("m", "b"), *PLAIN_DATES)
+        tries = [pd.to_datetime(text, format=form, errors="coerce") for form in forms]
+        readings[order] = pd.concat(tries, axis=1).astype("M8[s]").bfill(axis=1).iloc[:, 0]
     scores = {
         order: (days.isna().sum(), days.max() - days.min()) for order, days in readings.items()
     }
     best = min(scores, key=scores.__getitem__)
-    days = readings[best]
-    if days.isna().any():
-        raise cell_error(
-            cells,
-            days.isna().idxmax(),
-            "is not a date and time, or not in the order of the other rows. "
-            "Write it, or have the spreadsheet format it, as 2024-01-31 13:00.",
-        )
-    for order, other in readings.items():
-        if scores[order] == scores[best] and not other.equals(days):
-            raise cell_error(
-                cells,
-                (other != days).idxmax(),
-                f"is ambiguous: it may be {ORDERS[best]} or {ORDERS[order]}, and the other rows "
-                "do not tell which. Write dates as 2024-01-31.",
-            )
-    return dates.map(pd.Series(days.to_numpy(), distinct.to_numpy()))
-
-
-def _day(text: str, order: str, typical: bool) -> datetime | None:
-    """The day that `text` names, taking its parts in `order` unless it shows its own."""
-    compact = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text)
-    parts = list(compact.groups()) if compact else re.findall(rf"\d+|{'|'.join(MONTHS)}", text)
-    if len(parts) != 3:
-        return None
-    if len(parts[0]) == 4:
-        order = "ymd"
-    elif parts[0] in MONTHS:
-        order = "mdy"
-    elif parts[1] in MONTHS and order == "mdy":
-        order = "dmy"
-    year, month, day = (parts[order.index(letter)] for letter in "ymd")
-    spelling = f"%{'Y' if len(year) == 4 else 'y'} %m %d"
-    number = MONTHS.index(month) + 1 if month in MONTHS else month
-    try:
-        found = datetime.strptime(f"{year} {number} {day}", spelling)
-        return found.replace(year=TYPICAL_YEAR) if typical else found
-    except ValueError:
-        return None
+    days, advice = readings[best], "Write it as 2024-01-31 13:00."
+    refuse(cells, days.isna(), f"is not a date and time in the other rows' order. {advice}")
+    for order in (order for order in ORDERS if scores[order] == scores[best]):
+        problem = f"is ambiguous: it may be {best} or {order}, and no other row tells. {advice}"
+        refuse(cells, readings[order] != days, problem)
+    return dates.map(days.set_axis(distinct))

@@ -1,276 +1,190 @@
-"""Hourly weather from a TMY3 file or from a user's own table. docs/household.md has the rules."""
+"""Hourly weather on the local clock, from a download or a user's table. See docs/household.md."""
 
-import csv
 import io
 import os
 import re
-from functools import cache
+from contextlib import suppress
+from datetime import timedelta, timezone
 from importlib import resources
 from pathlib import Path
+from typing import NamedTuple
+from warnings import warn
+from zoneinfo import ZoneInfo
 
-import numpy as np
 import pandas as pd
 
-from marl_nb.envs.timestamps import cell_error, read_times
+from marl_nb.envs.timestamps import read_times, refuse, spell_numbers
+from marl_nb.envs.weather_table import MEASURES, read_columns, read_numbers
 
 MAX_BYTES = 100_000_000
-MAX_CELLS = 20_000_000
-MAX_HOLE = 3
-"""The most hours in a row without a value that are filled in."""
-HEADER_ROWS = 100
-"""The header is looked for in this many rows."""
-
-REQUIRED = ("time", "temperature", "irradiance")
-NAMES = {name: name for name in (*REQUIRED, "price", "load", "date")} | {
-    "timestamp": "time",
-    "datetime": "time",
-    "drybulb": "temperature",
-    "ghi": "irradiance",
-}
-# For each measured column: its unit, the values that can be real, and units that it is not in.
-MEASURES = {
-    "temperature": ("°C", -90, 60, r"(deg(rees)?)?(f|fahrenheit|k|kelvin)"),
-    "irradiance": ("W/m²", -50, 2000, r"(kw|[km]?j|lux|lx).*"),
-    "price": ("any currency per kWh", -1e6, 1e6, r"(?!)"),
-    "load": ("kW", 0, 100, r"wh?|watts?|mwh?"),
-}
-DECORATION = "[€$£]|(?<=[0-9])[ '’\xa0\u202f](?=[0-9]{3})"
-"""Currency signs, and spaces or apostrophes between thousands."""
-UNCLEAR = r"-?[1-9]\d{0,2}[.,]\d{3}"
-"""A number such as 1,013, whose one mark may set off thousands or decimals."""
-TOTAL = r"(grand )?(totals?|sum|average|mean|min(imum)?|max(imum)?):?"
-"""What stands for the time in a spreadsheet's summary row."""
-HOUR = pd.Timedelta(hours=1)
+MAX_HOLE = 3  # the most hours in a row without a value that are filled in
+HOUR, DAY = pd.Timedelta(hours=1), pd.Timedelta(days=1)
+TYPICAL_YEAR = pd.date_range("2001", periods=8760, freq="h", name="time")
+ASK_ZONE = 'Name the house\'s time zone, as in HouseholdEnv(path, time_zone="Europe/Rome").'
 
 
-def read_weather(csv_path: str | os.PathLike[str] | None = None) -> pd.DataFrame:
+class Rows(NamedTuple):
+    """A file's rows, and what it says about their clock."""
+
+    cells: dict[str, pd.Series]
+    times: pd.Series
+    offsets: pd.Series  # hours ahead of UTC, or NaN
+    zone: str | float | None = None  # the place's own
+    longitude: float | None = None
+    ending: bool = False  # a stamp ends its period
+    typical: bool = False  # the years mean nothing
+
+
+def read_weather(
+    csv_path: str | os.PathLike[str] | None = None, time_zone: str | float | None = None
+) -> pd.DataFrame:
     """One row for each hour of each whole day in the file, indexed by the start of the hour.
 
     The columns are `temperature` (°C) and `irradiance` (W/m²), with `price` and `load` (kW) if the
-    file has them. The default file is NREL's typical year for Greensboro, North Carolina.
+    file has them. `time_zone` is a name, or hours ahead of UTC. The default file is NREL's typical
+    year for Greensboro, North Carolina.
     """
+    if csv_path is None and time_zone is None:
+        with (resources.files("marl_nb") / "data/greensboro_tmy3.csv").open("rb") as file:
+            year = pd.read_csv(file, header=2, names=["d", "t", "irradiance", "temperature"])
+        return year[["temperature", "irradiance"]].astype(float).set_axis(TYPICAL_YEAR)
     if csv_path is None:
-        return _shipped().copy()
-    path = _locate(csv_path)
+        raise ValueError("time_zone is for a weather file of your own. Pass its path too.")
+    path = _locate(os.fspath(csv_path))
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"The limit is {MAX_BYTES // 10**6} MB. Keep fewer rows or columns.")
-        return _hourly(path.read_text(encoding="utf-8-sig", errors="replace"))
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        return _hourly(_download(path, text) or _table(text), time_zone)
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from None
 
 
-@cache
-def _shipped() -> pd.DataFrame:
-    return _hourly((resources.files("marl_nb") / "data/greensboro_tmy3.csv").read_text("utf-8"))
-
-
-def _locate(csv_path: str | os.PathLike[str]) -> Path:
-    typed = os.fspath(csv_path)
+def _locate(typed: str) -> Path:
     # Windows' "Copy as path" adds quotes, and its backslashes mean nothing on other systems.
     for spelling in (typed, typed.strip().strip('"').replace("\\", "/")):
         if (path := Path(spelling).expanduser()).is_file():
             return path
-    advice = f"The working folder is {Path.cwd()}."
-    if not typed.isprintable():
-        advice = (
-            r'Python took a backslash for an escape. Put r before the quotes: r"C:\temp\a.csv".'
-        )
+    escape = r'Python took a backslash for an escape. Put r before the quotes: r"C:\temp\a.csv".'
+    advice = f"The working folder is {Path.cwd()}." if typed.isprintable() else escape
     raise FileNotFoundError(f"There is no weather file at {typed!r}. {advice}")
 
 
-def _hourly(text: str) -> pd.DataFrame:
-    cells = _columns(text)
-    measured = {name: cells[name] for name in MEASURES if name in cells}
-    stamps = cells["time"]
-    typical = "date" in cells and _key(cells["temperature"].name) == "drybulb"
+def _download(path: Path, text: str) -> Rows | None:
+    """A file in a published format, or None if pvlib cannot read it as one."""
+    head = text[:5000]
+    found = re.match(
+        r"(?P<epw>LOCATION,)|(?P<nsrdb>Source,Location ID,)|(?P<csv>Latitude \(decimal)"
+        r'|(?P<json>\{\s*"inputs")|.*\n(?:(?P<tmy3>Date \(MM/DD/YYYY\),)|ObservationTime\(LST)',
+        head,
+    )
+    if not found:
+        return None
+    from pvlib import iotools  # slow to import
+
+    kind, file = found.lastgroup, io.StringIO(text)
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        if kind in ("csv", "json"):
+            hourly = "time(UTC)" not in head
+            read = iotools.read_pvgis_hourly if hourly else iotools.read_pvgis_tmy
+            data, meta = read(file if hourly else io.BytesIO(text.encode()), kind)
+            meta = meta["inputs"].get("location", meta["inputs"])
+        elif kind in ("epw", "nsrdb"):
+            data, meta = (iotools.read_epw if kind == "epw" else iotools.read_nsrdb_psm4)(file)
+        else:
+            read = iotools.read_tmy3 if kind == "tmy3" else iotools.read_solaranywhere
+            data, meta = read(path, encoding="latin-1")
+        zone, offset = meta.get("TZ", meta.get("Local Time Zone")), data.index[0].utcoffset() / HOUR
+        if kind == "epw" and meta["data_type"] == "ECMWF/ERA":  # PVGIS: UTC, whatever it says
+            zone, offset = None, 0
+        sun = data[list(data.filter(regex="^poa_")) or ["ghi"]].sum(axis=1, skipna=False)
+        table = pd.DataFrame({"temperature": data["temp_air"], "irradiance": sun}).astype(float)
+        table = table.round(2).tz_localize(None).reset_index(names="time")
+        table.index += 1 + len(re.split(r"\n(?:\d{4},|\d{8}:|\d+/)", head)[0].split("\n"))
+        cells, times = dict(table.astype(str).mask(table.isna(), "").items()), table["time"]
+        ending = kind == "tmy3" or "End of Period" in head
+        typical = kind == "tmy3" or times.diff().abs().max() >= DAY
+        offsets = pd.Series(offset, times.index)
+        return Rows(cells, times, offsets, zone, meta["longitude"], ending, typical)
+    return None
+
+
+def _table(text: str) -> Rows:
+    cells = read_columns(text)
+    stamps = spell_numbers(cells["time"])
     if "date" in cells:
-        stamps = (cells["date"] + " " + stamps).rename(f"{cells['date'].name} + {stamps.name}")
-    times = read_times(stamps, typical).sort_values(kind="stable")
-    values = pd.DataFrame({name: _numbers(name, measured) for name in measured}).loc[times.index]
-    values["irradiance"] = values["irradiance"].clip(lower=0)  # sensors read below zero at night
+        dates = spell_numbers(cells.pop("date")).str.replace(" 00:00(:00)?$", "", regex=True)
+        stamps = (dates + " " + stamps).rename(f"{dates.name} + {stamps.name}")
+    cells["time"], head = stamps, text[:5000]
+    note = re.search(r"(?i)time(?: ?zone\W+|\w* (?:are )?in )((?:utc|gmt)\b[ \d:+-]*)", head)
+    times, offsets = read_times(stamps, f"{stamps.name} {note[1] if note else ''}")
+    if meteo := re.search(r"utc_offset_seconds.*\n(.*)", head):  # Open-Meteo
+        if not (site := re.search(r"(-?[\d.]+),[^,]*,(-?\d+),([^,]+)", meteo[1].partition(",")[2])):
+            raise ValueError("Open-Meteo's row 2 has been changed. Use the file as downloaded.")
+        sun = cells["irradiance"]  # the mean of the period before
+        cells["irradiance"] = sun.shift(-1 if times.is_monotonic_increasing else 1, fill_value="")
+        zone = None if site[3] in ("GMT", "UTC") else site[3]
+        return Rows(cells, times, offsets.fillna(int(site[2]) / 3600), zone, float(site[1]))
+    # A TMY3 file that a spreadsheet has saved again is beyond pvlib.
+    tmy3 = stamps.name == "Date (MM/DD/YYYY) + Time (HH:MM)" and times.iloc[0].hour == 1
+    tmy3 &= cells["temperature"].name == "Dry-bulb (C)"
+    ending = tmy3 or bool(re.search(r"(?<![A-Za-z])(end|END)|End", stamps.name))
+    return Rows(cells, times, offsets, ending=ending, typical=tmy3)
 
-    hours = times.dt.floor("h")
-    _refuse_repeats(stamps, times, values)
-    _refuse_holes(stamps, hours, values, measured)
-    if "load" in cells and _unit(cells["load"].name) == "kwh" and times.diff().median() < HOUR:
-        raise ValueError(
-            f"Column {cells['load'].name!r} is energy, in rows finer than an hour. Give it in kW."
-        )
 
-    table = values.groupby(hours.rename("time")).mean().asfreq("h")
-    if "price" in table:
-        table["price"] = table["price"].ffill()  # a tariff moves in steps
+def _local_times(rows: Rows, zone: str | float | None, step: pd.Timedelta) -> pd.Series:
+    """When each row's period starts, on the clock of the house."""
+    times, offsets = rows.times, rows.offsets
+    if rows.ending:  # where 24:00 has turned into 0:00 of the same day, it gets its day back
+        times = times.mask((times.diff() == step - DAY) & (times.dt.hour == 0), times + DAY) - step
+    if rows.typical:
+        times = times.map(lambda t: t.replace(2001, day=min(t.day, 28) if t.month == 2 else t.day))
+    if zone is not None and offsets.isna().all():
+        warn('time_zone moves no stamp. If they are in UTC, title them "time (UTC)".', stacklevel=5)
+    zone = rows.zone if zone is None else zone
+    if zone is None and rows.longitude is not None:
+        zone = round(rows.longitude / 15)
+        warn(f"Moved from UTC to UTC{zone:+}, going by the longitude. {ASK_ZONE}", stacklevel=5)
+    if zone is None:
+        if (offsets == 0).all() or offsets.max() - offsets.min() > 1:
+            refuse(rows.cells["time"], offsets.notna(), f"is in UTC or in mixed zones. {ASK_ZONE}")
+        return times
+    try:
+        clock = ZoneInfo(zone) if isinstance(zone, str) else timezone(timedelta(hours=zone))
+    except (LookupError, ValueError, TypeError, OSError):
+        raise ValueError(f"There is no time zone {zone!r}. {ASK_ZONE}") from None
+    utc = (times - pd.to_timedelta(offsets, unit="h")).dt.tz_localize("UTC")
+    times = utc.dt.tz_convert(clock).dt.tz_localize(None).fillna(times)
+    if rows.typical and len(times) * step == 365 * DAY:  # what left one end joins the other
+        times = TYPICAL_YEAR[0] + (times - TYPICAL_YEAR[0]) % (365 * DAY)
+    return times
+
+
+def _hourly(rows: Rows, zone: str | float | None) -> pd.DataFrame:
+    cells, stamps = rows.cells, rows.cells["time"]
+    step = rows.times.drop_duplicates().sort_values().diff().fillna(HOUR).median()
+    times = _local_times(rows, zone, step).sort_values(kind="stable")
+    values = {name: read_numbers(name, cells, step / HOUR) for name in MEASURES if name in cells}
+    table = pd.DataFrame({"time": times} | values).loc[times.index]
+    hours = times.dt.floor("h").astype(TYPICAL_YEAR.dtype)
+
+    again = times[~table.duplicated()].loc[lambda distinct: distinct.duplicated()]
+    wrong = again.duplicated() | hours[again.index].diff().between(HOUR, 30 * DAY)
+    refuse(stamps, wrong, "comes again with other values, more often than a clock change explains.")
+    for name, column in table.items():
+        filled = hours.where(column.notna())  # a hole lies between two of these, or at an end
+        before = filled.ffill().shift().fillna(hours.iloc[0] - HOUR)
+        hole = (filled.bfill().fillna(hours.iloc[-1] + HOUR) - before) / HOUR - 1
+        size = hole[(hole > MAX_HOLE).idxmax()]
+        problem = f"{'follows' if name == 'time' else 'starts'} a hole of {size:.0f} hours."
+        refuse(cells[name], hole > MAX_HOLE, f"{problem} At most {MAX_HOLE} are filled in.")
+
+    table["irradiance"] = table["irradiance"].clip(lower=0)  # sensors read below zero at night
+    table = table.assign(time=hours).groupby("time").mean().asfreq("h")
+    table = table.fillna(table.filter(["price"]).ffill())  # a tariff moves in steps
     table = table.interpolate(limit_direction="both").round(6)
     whole = table[table.groupby(table.index.normalize()).transform("size") == 24]
     if len(whole) < 48:
-        raise ValueError(
-            f"Column {stamps.name!r} runs from {times.iloc[0]} to {times.iloc[-1]}. At least two "
-            "whole days are needed, one to train on and one to test on. A week is enough."
-        )
+        span = f"Column {stamps.name!r} runs from {times.iloc[0]} to {times.iloc[-1]}."
+        raise ValueError(f"{span} At least two whole days are needed, to train on and to test on.")
     return whole
-
-
-def _key(title: str) -> str:
-    """A column's title without its case, spaces, punctuation or unit."""
-    return re.sub(r"[\s\"'#*./:_-]", "", re.split(r"[(\[°]", title.lower())[0])
-
-
-def _unit(title: str) -> str:
-    return re.sub(r"[^a-z]", "", "".join(re.split(r"[(\[°]", title.lower())[1:]))
-
-
-def _header(lines: list[str]) -> tuple[int, str, list[str]]:
-    """The place, separator and titles of the row that names most of the columns we know."""
-    candidates = [
-        (place, separator, next(csv.reader([line[:100_000]], delimiter=separator), []))
-        for place, line in enumerate(lines)
-        for separator in ",;\t|"
-    ]
-    return max(
-        candidates,
-        key=lambda c: (len({NAMES.get(_key(title)) for title in c[2]} - {None}), len(c[2]) > 1),
-    )
-
-
-def _columns(text: str) -> dict[str, pd.Series]:
-    """The text of each column that we know, named by its title and indexed by row number."""
-    lines = text.split("\n", HEADER_ROWS)
-    start, separator, titles = _header(lines[:HEADER_ROWS])
-    titles = [title.strip(' "') for title in titles]
-    places = _places(titles, start + 1)
-    width = len(titles) + 4  # some room for separators at the end of a row
-    if width * text.count("\n") > MAX_CELLS:
-        raise ValueError(f"The limit is {MAX_CELLS:,} cells. Keep fewer rows or columns.")
-    table = pd.read_csv(
-        io.StringIO("\n" * start + "\n".join(lines[start:])),  # pandas' errors keep the row numbers
-        sep=separator,
-        names=range(width),
-        skiprows=start,
-        dtype=str,
-        na_filter=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-    )
-    table.index += start + 1
-    known = pd.DataFrame({name: table[place].str.strip() for name, place in places.items()})
-    has_values = (known.filter(list(MEASURES)) != "").any(axis=1)
-    is_header = (known == known.iloc[0]).all(axis=1)  # again where files were joined
-    is_total = known.get("date", known["time"]).str.fullmatch(TOTAL, case=False)
-    known = known[has_values & ~is_header & ~is_total]
-    if len(known) and not known.iloc[0].str.contains(r"(?<![m^])\d").any():  # a row of units
-        for name, unit in known.iloc[0].items():
-            titles[places[name]] += f" ({unit})" if unit else ""
-        known = known.iloc[1:]
-    if known.empty:
-        raise ValueError(f"There are no values below the header in row {start + 1}.")
-
-    named = max(place for place, title in enumerate(titles) if title.strip()) + 1
-    if separator == "," and (extra := (table.loc[known.index, named:] != "").any(axis=1)).any():
-        row = extra.idxmax()
-        raise ValueError(
-            f"Row {row} has more values than the header has titles: "
-            f"{','.join(table.loc[row]).rstrip(',')[:80]!r}. If the numbers have decimal commas, "
-            "separate the columns with semicolons."
-        )
-    return {
-        name: known[name].rename(titles[place])
-        for name, place in places.items()
-        if name in REQUIRED or (known[name] != "").any()
-    }
-
-
-def _places(titles: list[str], row: int) -> dict[str, int]:
-    places: dict[str, int] = {}
-    for place, title in enumerate(titles):
-        if (name := NAMES.get(_key(title))) is None:
-            continue
-        if name in places:
-            raise ValueError(
-                f"Row {row} has two columns for {name}: {titles[places[name]]!r} and {title!r}. "
-                "Remove or rename one."
-            )
-        places[name] = place
-    if "time" not in places and "date" in places:
-        places["time"] = places.pop("date")
-    if missing := [name for name in REQUIRED if name not in places]:
-        raise ValueError(
-            f"There is no column {' or '.join(map(repr, missing))}. The nearest thing to a header "
-            f"is row {row}: {', '.join(titles)[:200]!r}. Expected a TMY3 file, or a CSV file in "
-            "UTF-8 with time, temperature and irradiance, and optionally price and load."
-        )
-    return places
-
-
-def _numbers(name: str, columns: dict[str, pd.Series]) -> pd.Series:
-    """One column as numbers, with NaN for an empty cell."""
-    cells = columns[name]
-    unit, low, high, other_units = MEASURES[name]
-    if re.fullmatch(other_units, _unit(cells.name)):
-        raise ValueError(f"Column {cells.name!r} must be in {unit}. Convert it.")
-    text = cells.str.replace(DECORATION, "", regex=True)
-    text = text.str.strip().str.replace("\N{MINUS SIGN}", "-")
-
-    grouped = text.str.fullmatch(r"-?\d{1,3}(?:,\d{3}\.|\.\d{3},)\d+")
-    unclear = text.str.fullmatch(UNCLEAR)
-    if unclear.any() and high > 1000:
-        marks = _decimal_marks([cells]) or _decimal_marks(list(columns.values()))
-        if not marks and name == "irradiance":
-            problem = "is ambiguous: the mark may set off thousands or decimals. Leave it out."
-            raise cell_error(cells, unclear.idxmax(), problem)
-        if len(marks) == 1:
-            grouped |= unclear & ~text.str.contains(marks[0], regex=False)
-    text[grouped] = text[grouped].str.replace("[.,]", "", n=1, regex=True)
-
-    values = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float)
-    if (words := ~np.isfinite(values) & (cells != "")).any():
-        problem = "is not a number. Correct it, or leave the cell empty."
-        raise cell_error(cells, words.idxmax(), problem)
-    if (unreal := (values < low) | (values > high)).any():
-        problem = f"is not between {low:g} and {high:g}. The column must be in {unit}."
-        raise cell_error(cells, unreal.idxmax(), f"{problem} Leave a missing value empty.")
-    return values
-
-
-def _decimal_marks(columns: list[pd.Series]) -> list[str]:
-    """The marks that these columns use where they can only be decimal marks."""
-    cells = pd.concat(columns).drop_duplicates()
-    clear = cells[~cells.str.fullmatch(UNCLEAR)]
-    return list(clear.str.extract(r"([.,])\d+$")[0].dropna().unique())
-
-
-def _refuse_repeats(stamps: pd.Series, times: pd.Series, values: pd.DataFrame) -> None:
-    """A time may come again with other values only in the one hour of a clock change."""
-    distinct = times[~values.assign(time=times).duplicated()]
-    again = distinct[distinct.duplicated()]
-    wait = again.dt.floor("h").diff()
-    wrong = again.duplicated() | ((wait >= HOUR) & (wait < pd.Timedelta(days=30)))
-    if wrong.any():
-        row = wrong.idxmax()
-        raise cell_error(
-            stamps,
-            row,
-            f"is also in row {(times == times[row]).idxmax()}, with other values, and times repeat "
-            "more often than a clock change explains. Give each row its own date and time.",
-        )
-
-
-def _refuse_holes(
-    stamps: pd.Series, hours: pd.Series, values: pd.DataFrame, cells: dict[str, pd.Series]
-) -> None:
-    advice = f"At most {MAX_HOLE} are filled in."
-    missing = hours.diff() / HOUR - 1
-    if (long := missing > MAX_HOLE).any():
-        row = long.idxmax()
-        before = hours.index[hours.index.get_loc(row) - 1]
-        problem = f"follows a hole of {missing[row]:.0f} hours after {stamps[before]!r}. {advice}"
-        raise cell_error(stamps, row, problem)
-    for name, column in values.items():
-        # Each run of empty cells lies between two hours that have a value, or an end of the file.
-        filled = hours.where(column.notna())
-        last = filled.ffill().fillna(hours.iloc[0] - HOUR)
-        missing = (filled.bfill().fillna(hours.iloc[-1] + HOUR) - last) / HOUR - 1
-        if (long := missing > MAX_HOLE).any():
-            row = long.idxmax()
-            problem = f"at {stamps[row]!r} starts a hole of {missing[row]:.0f} hours. {advice}"
-            raise cell_error(cells[name], row, problem)

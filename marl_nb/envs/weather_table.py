@@ -1,0 +1,173 @@
+"""The columns of a user's own table: which is which, and what numbers they hold in our units."""
+
+import csv
+import io
+import re
+import unicodedata
+from difflib import SequenceMatcher
+
+import pandas as pd
+
+from marl_nb.envs.timestamps import refuse
+
+MAX_CELLS = 20_000_000
+REQUIRED = ("time", "temperature", "irradiance")
+TITLES = {
+    "time": "(date)?time(stamp)?|period(?=start|end)",
+    "date": "date",
+    "temperature": "temperature|drybulb(temperature)?|temp|t2m",
+    "irradiance": "irradiance|ghi|(shortwave|solar|global)radiation",
+    "price": "prices?|tariff",
+    "load": "(house(hold)?)?(load|consumption|demand)",
+}
+HINTS = {"price": "cost|preis|prix|precio|(/|per.?)[km]wh", "load": "usage|verbrauch"}
+FILLER = (
+    "in(?= )|per|air|ambient|out(side|door)|2 ?m|global|horizontal|solar|electricity|mean|local"
+)
+# Our unit for each measure, and the values that can be real.
+MEASURES = {
+    "temperature": ("°C", -90, 60),
+    "irradiance": ("W/m²", -50, 2000),
+    "price": ("any currency per kWh", -1e6, 1e6),
+    "load": ("kW", 0, 100),
+}
+# Each unit that we take, as `_label` spells it, and its size in ours.
+DEG, AREA, MONEY = "(deg(rees?)?|o)?", "(m2?|sqm)", r"[^\W\d]{,8}"
+CURRENCY = r"(?!.*wh|.?j$)\w{,3}|(euro|cent|dollar|pound)s?|pence"
+CELSIUS, FAHRENHEIT, KELVIN = f"{DEG}(c|celsius)?", f"{DEG}(f|fahrenheit)", f"{DEG}(k|kelvin)"
+UNITS: dict[str, dict[str, float]] = {
+    "temperature": {CELSIUS: 1, FAHRENHEIT: 5 / 9, KELVIN: 1},
+    "irradiance": {f"(w(h|atts?)?{AREA})?": 1, f"kwh?{AREA}": 1000},
+    "price": {f"{MONEY}kwh((incl|excl|net|gross).*)?|{CURRENCY}": 1, f"{MONEY}mwh": 0.001},
+    "load": {"(kwh?|kilowatts?)?": 1, "wh?|watts?": 0.001},
+}
+FREEZING = {FAHRENHEIT: 32, KELVIN: 273.15}
+EMPTY = r"nan|#?n/?a|null|none|-+"
+TOTAL = r"(grand )?(totals?|sum|average|mean|min(imum)?|max(imum)?):?"
+DECORATION = "[€$£]|(?<=[0-9])[ '’\xa0\u202f](?=[0-9]{3})"  # currency, and gaps between thousands
+UNCLEAR = r"-?[1-9]\d{0,2}[.,]\d{3}"  # such as 1,013: its mark may set off thousands or decimals
+
+
+def read_columns(text: str) -> dict[str, pd.Series]:
+    """The text of each column that we know, named by its title and indexed by row number."""
+    lines = text.split("\n", 100)
+    rows = [(n, mark, line[:20_000]) for n, line in enumerate(lines[:100]) for mark in ",;\t|"]
+    headers = [(n, mark, next(csv.reader([line], delimiter=mark), [])) for n, mark, line in rows]
+    start, mark, titles = max(headers, key=lambda header: _likeness(header[2]))
+    titles = [title.strip(' "') for title in titles]
+    places = _places(titles, start + 1)
+    width = len(titles) + 4  # some room for separators at the end of a row
+    if width * text.count("\n") > MAX_CELLS:
+        raise ValueError(f"The limit is {MAX_CELLS:,} cells. Keep fewer rows or columns.")
+    body = io.StringIO("\n" * start + "\n".join(lines[start:]))  # pandas' errors keep row numbers
+    as_text = {"dtype": str, "na_filter": False, "skip_blank_lines": False, "skiprows": start}
+    table = pd.read_csv(body, sep=mark, names=range(width), skipinitialspace=True, **as_text)
+    table.index += start + 1
+    known = pd.DataFrame({name: table[place].str.strip() for name, place in places.items()})
+    known = known.mask(known.apply(lambda cells: cells.str.fullmatch(EMPTY, case=False)), "")
+    is_header = (known == known.iloc[0]).all(axis=1)  # again where files were joined
+    is_total = known.get("date", known["time"]).str.fullmatch(TOTAL, case=False)
+    known = known[~is_header & ~is_total & (known != "").any(axis=1)]
+    if len(known) and not known.iloc[0].str.contains(r"(?<![m^+-])\d").any():  # a row of units
+        for name, unit in known.iloc[0].items():
+            titles[places[name]] += "" if unit in titles[places[name]] else f" ({unit})"
+        known = known.iloc[1:]
+    known = known[(known.filter(list(MEASURES)) != "").any(axis=1)]
+    if known.empty:
+        raise ValueError(f"There are no values below the header in row {start + 1}.")
+    named = max(place for place, title in enumerate(titles) if title) + 1
+    if mark == "," and (extra := (table.loc[known.index, named:] != "").any(axis=1)).any():
+        advice = "If the numbers have decimal commas, separate the columns with semicolons."
+        raise ValueError(f"Row {extra.idxmax()} has more values than there are titles. {advice}")
+    used = [name for name in known if name in REQUIRED or (known[name] != "").any()]
+    return {name: known[name].rename(titles[places[name]]) for name in used}
+
+
+def _words(title: str) -> str:
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", unicodedata.normalize("NFKC", title[:200]))
+    return re.sub(r"([^\w\0]|_)+", " ", spaced.lower().replace("%", "percent")).strip()
+
+
+def _label(name: str, title: str) -> str | None:
+    """What follows `name` in a title, such as "eurkwh". None if the title starts otherwise."""
+    letters = re.sub(rf"\b({FILLER})\b(?! radiation)| ", "", _words(title))
+    found = re.fullmatch(f"(?:utc|gmt)?(?:{TITLES[name]})+(?P<label>.*)", letters)
+    return found["label"] if found else None
+
+
+def _rank(name: str, title: str) -> int:
+    """3 for our own word, 2 for another title that we understand, 1 for a near match, else 0."""
+    label, bare = _label(name, title), _words(re.split(r"[(\[°]", title)[0])
+    if _label(name, bare) == "":
+        return 2 + (bare.replace(" ", "") in (name, "timestamp", "datetime", "drybulb", "ghi"))
+    units = UNITS.get(name, [r"(utc|gmt)\d*|start|end|iso"])
+    if label is not None and any(re.fullmatch(unit, label) for unit in units):
+        return 2
+    if name not in HINTS:
+        return 0
+    words = [word for word in _words(title).split() if word[0] == name[0]]
+    slip = any(SequenceMatcher(None, word, name).ratio() >= 0.75 for word in words)
+    hint = re.search(f"(?<!down|..up)({TITLES[name]})|{HINTS[name]}", title.lower())
+    return int(slip or bool(hint))
+
+
+def _likeness(titles: list[str]) -> tuple[int, bool]:
+    """How much a row looks like the header."""
+    worded = {title for title in titles if re.search("[A-Za-z]{3}", title[:200])}
+    return sum(any(_rank(name, t) > 1 for t in worded) for name in TITLES), len(titles) > 1
+
+
+def _places(titles: list[str], row: int) -> dict[str, int]:
+    places = {}
+    for name in TITLES:
+        ranks = [_rank(name, title) for title in titles]
+        best = max(ranks, default=0)
+        found = [title for title, rank in zip(titles, ranks, strict=True) if rank == best]
+        if best == 1:
+            advice = f"Title it {name!r}, in {MEASURES[name][0]}, or else remove it."
+            raise ValueError(f"Column {found[0]!r} in row {row} may be the {name}. {advice}")
+        if best and len(found) > 1:
+            raise ValueError(f"Row {row} has two columns for {name}: {found[:2]}. Remove one.")
+        if best:
+            places[name] = ranks.index(best)
+    if "time" not in places and "date" in places:
+        places["time"] = places.pop("date")
+    if missing := [name for name in REQUIRED if name not in places]:
+        raise ValueError(
+            f"There is no column {' or '.join(map(repr, missing))}. The nearest thing to a header "
+            f"is row {row}: {', '.join(titles)[:200]!r}. Expected a CSV file in UTF-8 with time, "
+            "temperature and irradiance, or an unedited TMY3, EPW, PVGIS or NSRDB file with both."
+        )
+    return places
+
+
+def read_numbers(name: str, columns: dict[str, pd.Series], hours: float) -> pd.Series:
+    """One column in our unit, with NaN for an empty cell. The rows are `hours` apart."""
+    cells, (ours, low, high) = columns[name], MEASURES[name]
+    label = _label(name, cells.name) or ""
+    unit = next((unit for unit in UNITS[name] if re.fullmatch(unit, label)), None)
+    if unit is None:
+        raise ValueError(f"Column {cells.name!r} must be in {ours}. Convert and retitle it.")
+    scale = UNITS[name][unit] / (hours if "wh" in label and name != "price" else 1)
+    text = cells.str.replace(DECORATION, "", regex=True).str.strip().str.replace("−", "-")
+    grouped = text.str.fullmatch(r"-?\d{1,3}(?:,\d{3}\.|\.\d{3},)\d+")
+    unclear = text.str.fullmatch(UNCLEAR)
+    if unclear.any() and 1000 * scale < high:
+        marks = _decimal_marks(cells) or _decimal_marks(*(columns.get(n) for n in MEASURES))
+        if not marks and (name != "price" or scale < 1):
+            refuse(cells, unclear, "is ambiguous: its mark may set off thousands or decimals.")
+        if len(marks) == 1:
+            grouped |= unclear & ~text.str.contains(marks[0], regex=False)
+    text[grouped] = text[grouped].str.replace("[.,]", "", n=1, regex=True)
+    values = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float)
+    refuse(cells, ~(values.abs() < float("inf")) & (cells != ""), "is not a number.")
+    values = (values - FREEZING.get(unit, 0)) * scale
+    problem = f"is not between {low:g} and {high:g}, in {ours}. Leave a missing value empty."
+    refuse(cells, (values < low) | (values > high), problem)
+    return values
+
+
+def _decimal_marks(*columns: pd.Series | None) -> list[str]:
+    """The marks that these columns use where they can only be decimal marks."""
+    clear = pd.concat(columns).drop_duplicates().loc[lambda cells: ~cells.str.fullmatch(UNCLEAR)]
+    return list(clear.str.extract(r"([.,])\d+$")[0].dropna().unique())
