@@ -174,10 +174,12 @@ IN_UTC = {
     "GMT": text(utc("{:%d %b %Y %H:%M} GMT".format)),
     "Unix": text(utc(datetime.timestamp)),
     "bracket": text(NAIVE, "time(UTC)" + HEADER[4:]),
+    "Zulu": text(NAIVE, "time (Z)" + HEADER[4:]),
     "suffix": text(NAIVE, "timestamp_utc" + HEADER[4:]),
     "prefix": text(NAIVE, "UTC " + HEADER),
     "row of units": text(["UTC,C,W/m2,,", *NAIVE]),
     "title": "All times are in UTC\n" + text(NAIVE),
+    "column": text([f"{row},UTC" for row in NAIVE], HEADER + ",time_zone"),
     "mixed": text(utc(str)[:50] + rows("%F %H:%M-05:00")[50:]),
 }
 
@@ -237,6 +239,7 @@ REFUSED = {
     "unit of a load": (text(header=HEADER + "_mw"), "'load_mw' in row 1 may be the load"),
     "slip": (text(header=HEADER.replace("price", "prise")), "'prise' in row 1 may be the price"),
     "other price": (text(header=HEADER.replace("price", "gas price")), "may be the price"),
+    "power": (text(header=HEADER.replace("load", "power_kw")), "may be the load"),
     "bare unit": (text(header=HEADER.replace("price", "ct/kWh")), "may be the price"),
     "rows missing": (
         text(rows()[:30] + rows()[40:]),

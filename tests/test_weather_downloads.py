@@ -95,6 +95,7 @@ LOCAL = {
 }
 IN_UTC = {
     "PVGIS": pvgis_year(),
+    "PVGIS, padded": [line + "," * (2 - line.count(",")) for line in pvgis_year()],
     "PVGIS JSON": pvgis_json(),
     "PVGIS EPW": epw("ECMWF/ERA", 2),
     "PVGIS series": pvgis_series(),

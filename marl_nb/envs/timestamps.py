@@ -46,7 +46,7 @@ def read_times(cells: pd.Series, label: str) -> tuple[pd.Series, pd.Series]:
     clock = (clock + 60 * minute + second).round()
     wrong = (clock > 24 * 3600) | (minute > 59) | (second > 60) | (twelve & (hour > 12))
     refuse(cells, wrong, "is not a time of day.")
-    labelled = _offsets(pd.Series([label.lower()]).str.extract(f"(?=utc|gmt){OFFSET}"))[0]
+    labelled = _offsets(pd.Series([label.lower()]).str.extract(rf"(?=utc|gmt|\bz\b){OFFSET}"))[0]
     times = _days(cells, parts["date"].fillna("")) + pd.to_timedelta(clock, unit="s")
     return times, _offsets(parts).fillna(labelled)
 

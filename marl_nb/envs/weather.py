@@ -21,6 +21,8 @@ MAX_HOLE = 3  # the most hours in a row without a value that are filled in
 HOUR, DAY = pd.Timedelta(hours=1), pd.Timedelta(days=1)
 TYPICAL_YEAR = pd.date_range("2001", periods=8760, freq="h", name="time")
 ASK_ZONE = 'Name the house\'s time zone, as in HouseholdEnv(path, time_zone="Europe/Rome").'
+# "Time zone: UTC" or "times are in UTC" above a table, or a column of zones in it.
+ZONE_NOTE = r"(?i)time(?:.?zone(?:\W+|.*\n.*[,;\t|])|\w* (?:are )?in )((?:utc|gmt)\b[ \d:+-]*)"
 
 
 class Rows(NamedTuple):
@@ -82,7 +84,10 @@ def _download(path: Path, text: str) -> Rows | None:
         return None
     from pvlib import iotools  # slow to import
 
-    kind, file = found.lastgroup, io.StringIO(text)
+    kind = found.lastgroup
+    if kind == "csv":  # a spreadsheet pads short rows
+        text = "\n".join(line.rstrip(",") for line in text.split("\n"))
+    file = io.StringIO(text)
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         if kind in ("csv", "json"):
             hourly = "time(UTC)" not in head
@@ -116,7 +121,7 @@ def _table(text: str) -> Rows:
         dates = spell_numbers(cells.pop("date")).str.replace(" 00:00(:00)?$", "", regex=True)
         stamps = (dates + " " + stamps).rename(f"{dates.name} + {stamps.name}")
     cells["time"], head = stamps, text[:5000]
-    note = re.search(r"(?i)time(?: ?zone\W+|\w* (?:are )?in )((?:utc|gmt)\b[ \d:+-]*)", head)
+    note = "utc_offset_seconds" not in head and re.search(ZONE_NOTE, head)
     times, offsets = read_times(stamps, f"{stamps.name} {note[1] if note else ''}")
     if meteo := re.search(r"utc_offset_seconds.*\n(.*)", head):  # Open-Meteo
         if not (site := re.search(r"(-?[\d.]+),[^,]*,(-?\d+),([^,]+)", meteo[1].partition(",")[2])):

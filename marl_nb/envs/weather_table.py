@@ -20,7 +20,11 @@ TITLES = {
     "price": "prices?|tariff",
     "load": "(house(hold)?)?(load|consumption|demand)",
 }
-HINTS = {"price": "cost|preis|prix|precio|(/|per.?)[km]wh", "load": "usage|verbrauch"}
+# Titles that may mean an optional column, which a default would replace unnoticed.
+HINTS = {
+    "price": "cost|preis|prix|precio|(/|per.?)[km]wh",
+    "load": r"usage|verbrauch|^(power|energy)?[\W_]*kwh?\W*$",
+}
 FILLER = (
     "in(?= )|per|air|ambient|out(side|door)|2 ?m|global|horizontal|solar|electricity|mean|local"
 )
