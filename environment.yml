@@ -9,4 +9,4 @@ dependencies:
   - pip
   - pip:
       - --constraint constraints.txt
-      - --editable .[rllib,test]
+      - --editable .[grading,rllib,site,test]

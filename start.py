@@ -5,6 +5,7 @@ python start.py test            the unit tests, and every lesson under nbval
 python start.py test --quick    the unit tests alone
 python start.py test --full     everything: browser, install and cluster tests too
 python start.py refresh [NN]    run the lessons again and save their outputs
+python start.py site [DIR]      build the web site, in _site unless you name a folder
 """
 
 # An old Python 3 must get as far as the version check, so this file keeps to old syntax.
@@ -19,16 +20,37 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 STAMP = VENV / "marl-nb-installed"
-RAY_PLATFORMS = ["Linux x86_64", "Linux aarch64", "Darwin arm64", "Windows AMD64"]
 
 
-def run(*command: object) -> int:
-    process = subprocess.Popen([str(word) for word in command], cwd=ROOT)
+def run(*command: object, cwd: Path = ROOT) -> int:
+    process = subprocess.Popen([str(word) for word in command], cwd=cwd)
     while True:
         try:
             return process.wait()
         except KeyboardInterrupt:  # the child got Ctrl-C too, and decides when to stop
             continue
+
+
+def obstacle() -> str:
+    """Why the course cannot be installed here, or nothing."""
+    if not (3, 11) <= sys.version_info[:2] <= (3, 14):
+        return (
+            "The course needs Python 3.11 to 3.14, not " + platform.python_version() + ". "
+            "With conda: conda env create -f environment.yml (see docs/install.md)."
+        )
+    binder = " Binder and Colab need no install (see docs/install.md)."
+    if machine() == "Darwin x86_64":
+        return (
+            "PyTorch has no build for Intel Macs that the course can use. On Apple silicon, "
+            "this Python runs under Rosetta: install one for arm64." + binder
+        )
+    if platform.system() == "Darwin" and int(platform.mac_ver()[0].split(".")[0]) < 14:
+        return "The course's PyTorch needs macOS 14 or later." + binder
+    return ""
+
+
+def machine() -> str:
+    return platform.system() + " " + platform.machine()
 
 
 def install() -> None:
@@ -37,16 +59,21 @@ def install() -> None:
     wanted = hashlib.sha256(recipe + os.fsencode(ROOT)).hexdigest()
     if PYTHON.exists() and STAMP.exists() and STAMP.read_text() == wanted:
         return
-    extras = "test,rllib"
-    if platform.system() + " " + platform.machine() not in RAY_PLATFORMS:
-        extras = "test"
-        print("Ray has no build for this machine. Lessons 06 to 11 use it, in whole or in part.")
+    packages = ["-e", ".[grading,rllib,site,test]"]
+    if sys.version_info >= (3, 13) or machine() == "Linux aarch64":
+        packages.append(str(ROOT / "tools" / "no_tinyscaler"))  # it would need a compiler
     print("Setting up .venv. The first time, this takes a few minutes.", flush=True)
     ask_pip = [str(PYTHON), "-m", "pip", "--version"]
     usable = PYTHON.exists() and not subprocess.run(ask_pip, capture_output=True).returncode
+    if not usable and platform.system() == "Linux" and "PIP_EXTRA_INDEX_URL" not in os.environ:
+        print(
+            "On Linux, pip's PyTorch brings gigabytes of CUDA that the course does not use.\n"
+            "To leave them out, press Ctrl-C and read 'A smaller download' in docs/install.md.",
+            flush=True,
+        )
     if not usable and run(sys.executable, "-m", "venv", "--clear", VENV):
         sys.exit("Could not make .venv. On Debian and Ubuntu, install python3-venv first.")
-    if run(PYTHON, "-m", "pip", "install", "-c", "constraints.txt", "-e", ".[" + extras + "]"):
+    if run(PYTHON, "-m", "pip", "install", "-c", "constraints.txt", *packages):
         sys.exit("The install did not finish. Run this command again to go on with it.")
     STAMP.write_text(wanted)
 
@@ -57,6 +84,8 @@ def command_for(words: "list[str]") -> "list[str]":
         return ["-m", "marl_nb", "lab", "notebooks"]
     if words[0] == "refresh":
         return ["tools/run_lessons.py", *words[1:]]
+    if words[0] == "site":
+        return [str(ROOT / "site" / "build.py"), *words[1:]]
     if words[0] != "test":
         print(__doc__)
         sys.exit(0 if words[0] in ("-h", "--help") else 2)
@@ -67,14 +96,11 @@ def command_for(words: "list[str]") -> "list[str]":
 
 
 def main() -> int:
-    if sys.version_info[:2] not in [(3, 11), (3, 12)]:
-        sys.exit(
-            "The course needs Python 3.11 or 3.12, not " + platform.python_version() + ". "
-            "With conda: conda env create -f environment.yml (see README.md)."
-        )
     command = command_for(sys.argv[1:])
+    if obstacle():
+        sys.exit(obstacle())
     install()
-    return run(PYTHON, *command)
+    return run(PYTHON, *command, cwd=Path.cwd() if sys.argv[1:2] == ["site"] else ROOT)
 
 
 if __name__ == "__main__":
