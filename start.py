@@ -85,7 +85,7 @@ def command_for(words: "list[str]") -> "list[str]":
     if words[0] == "refresh":
         return ["tools/run_lessons.py", *words[1:]]
     if words[0] == "site":
-        return [str(ROOT / "site" / "build.py"), *words[1:]]
+        return [str(ROOT / "website" / "build.py"), *words[1:]]
     if words[0] != "test":
         print(__doc__)
         sys.exit(0 if words[0] in ("-h", "--help") else 2)

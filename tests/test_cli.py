@@ -13,6 +13,7 @@ from marl_nb.core.shipped import tested_versions as versions
 from marl_nb.diagnose import doctor
 
 SOURCE = """
+import sys
 from dataclasses import dataclass
 from marl_nb.envs import ScriptedEnv
 from neighbour_of_my_env import SCRIPTS
@@ -27,6 +28,9 @@ def sound():
 def broken():
     return ScriptedEnv(SCRIPTS, reward=lambda agent, time: float("nan"))
 
+def quits():
+    return ScriptedEnv(SCRIPTS, reward=lambda agent, time: sys.exit(0))
+
 instance = sound()
 """
 
@@ -36,10 +40,11 @@ def project(tmp_path, monkeypatch):
     (tmp_path / "my_env.py").write_text(SOURCE)
     (tmp_path / "neighbour_of_my_env.py").write_text('SCRIPTS = {"\\u03b1": "AAU"}')
     (tmp_path / "crashes.py").write_text("import no_such_library")
+    (tmp_path / "script.py").write_text("import sys\nsys.exit()")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield tmp_path
-    for name in ("my_env", "_checked_my_env", "neighbour_of_my_env", "crashes"):
+    for name in ("my_env", "_checked_my_env", "neighbour_of_my_env", "crashes", "script"):
         sys.modules.pop(name, None)
 
 
@@ -57,6 +62,10 @@ def project(tmp_path, monkeypatch):
         ("my_env:missing", 2, "defines no 'missing'"),
         ("my_env:instance", 2, "class or function"),
         ("crashes.py:make", 2, "import no_such_library"),
+        ("script.py:make", 2, "sys.exit()"),
+        ("script:make", 2, "ended the program"),
+        ("sys:exit", 2, "ended the program"),
+        ("my_env:quits", 2, "sys.exit(0)"),
     ],
 )
 def test_check(project, capsys, target, status, words):

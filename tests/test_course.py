@@ -1,15 +1,122 @@
-from marl_nb.cli.course import FIRST_LESSON, copy_lessons, lessons
+"""Handing the lessons out, and bringing a folder of them up to date."""
+
+import re
+import shutil
+import zipfile
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from marl_nb.cli import course
+from marl_nb.cli.course import FIRST_LESSON, GLOSSARY, copy_lessons, lessons
+
+NAMES = [path.name for path in [*lessons(), GLOSSARY]]
 
 
-def test_a_learners_edits_are_kept_and_missing_lessons_come_back(tmp_path):
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def change(path, how):
+    notebook = nbformat.read(path, 4)
+    how(notebook.cells)
+    nbformat.write(notebook, path)
+
+
+def run_and_save(cells):
+    for cell in cells:
+        if cell.cell_type == "code":
+            cell.outputs, cell.execution_count = [nbformat.v4.new_output("stream", text="1")], 99
+    cells.append(nbformat.v4.new_code_cell(""))  # what Shift+Enter leaves at the end
+
+
+def annotate(cells):
+    cells[1].source += "\n# mine"
+
+
+@pytest.fixture(scope="module")
+def fresh(tmp_path_factory):
+    copy_lessons(folder := tmp_path_factory.mktemp("fresh"))
+    return folder
+
+
+@pytest.fixture
+def next_version(tmp_path, monkeypatch):
+    """Call it to ship other text in every lesson and in the glossary."""
+
+    def ship():
+        notebooks = shutil.copytree(course.NOTEBOOKS, tmp_path / "next" / "notebooks")
+        glossary = tmp_path / "next" / GLOSSARY.name
+        glossary.write_text("# Newer")
+        monkeypatch.setattr(course, "NOTEBOOKS", notebooks)
+        monkeypatch.setattr(course, "GLOSSARY", glossary)
+        for lesson in lessons():
+            change(lesson, lambda cells: cells.append(nbformat.v4.new_markdown_cell("Newer")))
+
+    return ship
+
+
+def test_a_learners_files_are_kept_and_missing_lessons_come_back(tmp_path, fresh):
     folder = tmp_path / "my course" / "week 1"
-    assert f"({len(lessons())} copied)" in copy_lessons(folder)
-    (folder / FIRST_LESSON).write_text("mine")
-    (folder / lessons()[1].name).unlink()
+    assert f"({len(NAMES)} files copied" in copy_lessons(folder)
+    (folder / NAMES[0]).write_text("not even a notebook")
+    (folder / NAMES[1]).unlink()
+    change(folder / NAMES[2], run_and_save)
+    change(folder / NAMES[3], annotate)
+    with (folder / GLOSSARY.name).open("a") as glossary:
+        glossary.write("my word")
+    before = contents(folder)
 
     summary = copy_lessons(folder)
-    assert "(1 copied)" in summary
-    assert f"Kept your own {FIRST_LESSON}." in summary
-    assert (folder / FIRST_LESSON).read_text() == "mine"
-    assert (folder / lessons()[1].name).read_bytes() == lessons()[1].read_bytes()
-    assert sorted(path.name for path in folder.iterdir()) == [path.name for path in lessons()]
+    assert "(1 files copied, 0 brought up to date)" in summary
+    assert f"Kept your own {NAMES[0]}, {NAMES[3]}, {GLOSSARY.name}." in summary
+    assert contents(folder) == before | {NAMES[1]: contents(fresh)[NAMES[1]]}
+
+
+def test_a_folder_from_the_first_version_is_brought_up_to_date(tmp_path, next_version):
+    folder = tmp_path / "course"
+    zipfile.ZipFile(Path(__file__).parent / "data" / "lessons_0.1.0.zip").extractall(folder)
+    old = sorted(contents(folder))
+    change(folder / old[2], run_and_save)
+    change(folder / old[3], annotate)
+    mine = contents(folder)[old[3]]
+
+    next_version()
+    summary = copy_lessons(folder)
+    assert f"({len(NAMES) - 12} files copied, 11 brought up to date)" in summary
+    assert f"Kept your own {old[3]}." in summary
+    copy_lessons(tmp_path / "new")
+    assert contents(folder) == contents(tmp_path / "new") | {old[3]: mine}
+
+
+def test_a_folder_from_this_version_will_be_too(tmp_path, next_version):
+    copy_lessons(folder := tmp_path / "course")
+    change(folder / NAMES[2], run_and_save)
+    change(folder / NAMES[3], annotate)
+    next_version()
+    assert f"{len(NAMES) - 1} brought up to date" in copy_lessons(folder)
+    assert [name for name, text in contents(folder).items() if b"Newer" not in text] == [NAMES[3]]
+
+
+def test_a_checkouts_own_lessons_are_left_alone(next_version):
+    next_version()
+    before = contents(course.NOTEBOOKS)
+    copy_lessons(course.NOTEBOOKS)
+    assert contents(course.NOTEBOOKS) == before
+
+
+def test_every_link_works_in_a_handed_out_folder(fresh):
+    glossary = (fresh / GLOSSARY.name).read_text("utf-8")
+    terms = re.findall(r"(?m)^## (.+)", glossary)
+    assert terms == sorted(set(map(str.lower, terms)))  # JupyterLab keeps the case, GitHub does not
+    anchors = {f"{GLOSSARY.name}#{term.replace(' ', '-')}" for term in terms}
+    links = set(re.findall(r"\]\(([^)]+)\)", glossary.replace("](#", f"]({GLOSSARY.name}#")))
+    for lesson in fresh.glob("*.ipynb"):
+        notebook = nbformat.read(lesson, 4)
+        nbformat.validate(notebook)
+        prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+        found = re.findall(r"\]\((?!https://|#)([^)]+)\)", prose)
+        links |= {link.partition("#")[0] if ".ipynb" in link else link for link in found}
+    assert FIRST_LESSON in links
+    assert links - anchors - set(NAMES) == set()

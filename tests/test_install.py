@@ -15,12 +15,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from marl_nb.cli.course import FIRST_LESSON, lessons
+from marl_nb.cli.course import FIRST_LESSON, GLOSSARY, lessons
 
 pytestmark = pytest.mark.full
 
 ROOT = Path(__file__).parents[1]
-SOURCES = ["marl_nb", "notebooks", "constraints.txt", "pyproject.toml", "README.md", "LICENSE"]
+SOURCES = ["marl_nb", "notebooks", "docs", "constraints.txt", "pyproject.toml", "README.md"]
 
 
 def run(*command, **options):
@@ -35,7 +35,7 @@ def scripts(request, tmp_path_factory):
     scratch = tmp_path_factory.mktemp(request.param)
     source, venv = scratch / "source", scratch / "venv"
     source.mkdir()
-    for name in [*SOURCES, ".gitignore"]:
+    for name in [*SOURCES, "LICENSE", ".gitignore"]:
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
     if request.param == "wheel":
         run(sys.executable, "-m", "build", "--outdir", scratch, source)  # by way of the sdist
@@ -67,7 +67,7 @@ def jupyter(tmp_path):
 def test_the_lessons_are_copied_and_run(scripts, jupyter, tmp_path):
     folder = tmp_path / "course"
     run(scripts / "marl-nb", "lessons", folder)
-    assert sorted(path.name for path in folder.iterdir()) == [path.name for path in lessons()]
+    assert sorted(folder.iterdir()) == [folder / path.name for path in [*lessons(), GLOSSARY]]
 
     code = """
 import marl_nb, marl_nb.envs, marl_nb.core.shipped

@@ -25,7 +25,7 @@ def read(path):
 
 
 def test_every_dependency_has_a_tested_version_within_its_range():
-    for needed in map(Requirement, PROJECT["dependencies"] + EXTRAS["rllib"] + EXTRAS["test"]):
+    for needed in map(Requirement, sum(EXTRAS.values(), PROJECT["dependencies"])):
         assert TESTED[needed.name] in needed.specifier
 
 

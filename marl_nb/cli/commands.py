@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import inspect
 import io
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -57,13 +58,20 @@ def _parser() -> argparse.ArgumentParser:
     command("explain", _explain)
     command("doctor", _doctor)
     command("lessons", _lessons).add_argument("folder", metavar="DIR")
+    command("assignments", _assignments).add_argument("folder", metavar="DIR")
     command("lab", _lab).add_argument("folder", metavar="DIR", nargs="?", default=LESSONS_FOLDER)
     return parser
 
 
 def _check(target: str, **options: Any) -> int:
     """Find the mistakes in an environment. Exits with 1 if there are errors."""
-    report = check(_factory(target), **options)
+    try:
+        report = check(_factory(target), **options)
+    except SystemExit as stop:  # its status would pass for our verdict
+        raise ValueError(
+            f"{target} ended the program, so it was not checked:\n{_details(stop)}\nCode that "
+            'belongs to a script goes under `if __name__ == "__main__":`.'
+        ) from stop
     print(report)
     return 0 if report.ok else 1
 
@@ -91,8 +99,16 @@ def _doctor() -> int:
 
 
 def _lessons(folder: str) -> int:
-    """Copy the lessons into a folder. Your edits there are kept."""
+    """Copy the lessons into a folder, or bring them up to date. Edited ones are kept."""
     print(course.copy_lessons(folder))
+    return 0
+
+
+def _assignments(folder: str) -> int:
+    """Write the exercises into a folder, as a course for nbgrader. Files there are kept."""
+    from marl_nb.cli.assignments import write_assignments
+
+    print(write_assignments(folder))
     return 0
 
 
@@ -114,9 +130,7 @@ def _factory(target: str) -> Any:
     try:
         module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     except Exception as error:
-        own = [f for f in traceback.extract_tb(error.__traceback__) if _is_users(f.filename)]
-        details = "".join([*traceback.format_list(own), *traceback.format_exception_only(error)])
-        raise ValueError(f"importing {source} failed:\n{details.rstrip()}") from error
+        raise ValueError(f"importing {source} failed:\n{_details(error)}") from error
     try:
         factory = reduce(getattr, name.split("."), module)
     except AttributeError:
@@ -126,8 +140,12 @@ def _factory(target: str) -> Any:
     return factory
 
 
-def _is_users(filename: str) -> bool:
-    return filename != __file__ and "importlib" not in filename
+def _details(error: BaseException) -> str:
+    """The traceback, without the frames that lead to the user's code."""
+    ours = str(Path(__file__).parents[1]) + os.sep
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [f for f in frames if not f.filename.startswith(ours) and "importlib" not in f.filename]
+    return "".join([*traceback.format_list(own), *traceback.format_exception_only(error)]).rstrip()
 
 
 def _import_module(name: str) -> ModuleType:

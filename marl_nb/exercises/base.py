@@ -2,11 +2,14 @@
 
 import ast
 import inspect
+import sys
 import textwrap
 import traceback
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from html import escape
+from types import FrameType
 from typing import Any
 
 from IPython.display import Markdown
@@ -68,6 +71,38 @@ class Exercise:
                 False, f"Trying your answer raised {type(error).__name__}: {error}{where}"
             )
         return Verdict(True, self.lesson)
+
+    def grade(self, attempt: Any) -> None:
+        """`check` as nbgrader wants it: raises unless `attempt` is right, and is not ours."""
+        with redirect_stderr(sys.stdout):  # nbgrader gives no point to a cell that warns
+            verdict, calls = self._watched(attempt)
+            # The test may call the answer itself, so count against a copy that is pasted in.
+            if verdict and calls and calls > self._watched(self._pasted())[1]:
+                verdict = Verdict(False, "This calls the course's own answer. Write yours.")
+        if not verdict:
+            raise AssertionError(repr(verdict))
+        print(verdict)
+
+    def _watched(self, attempt: Any) -> tuple[Verdict, int]:
+        """The verdict, and how often the answer's code was entered, also by way of `exec`."""
+        files, calls = (inspect.getfile(self.answer), "<string>"), 0
+
+        def watch(frame: FrameType, event: str, argument: object) -> None:
+            nonlocal calls
+            if frame.f_code.co_filename in files:
+                calls += frame.f_code.co_qualname.partition(".")[0] == self.answer.__name__
+
+        previous = sys.gettrace()
+        sys.settrace(watch)
+        try:
+            return self.check(attempt), calls
+        finally:
+            sys.settrace(previous)
+
+    def _pasted(self) -> Any:
+        names = dict(vars(sys.modules[self.answer.__module__]))
+        exec(compile(self.source(), "<pasted>", "exec"), names)
+        return names[self.answer.__name__]
 
     def hint(self) -> Markdown:
         """A nudge."""
