@@ -10,7 +10,7 @@ import numpy as np
 
 from marl_nb.core.kinds import EnvFactory, as_parallel, build
 from marl_nb.core.lifecycle import Agent
-from marl_nb.play.episode import play
+from marl_nb.play.collector import play
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -43,7 +43,7 @@ def decode(scripts, observation):
     return list(scripts)[index], time
 
 
-def expected(scripts, discount=1.0):
+def expected(scripts, discount=1.0, pay_the_dead=True):
     """Every transition of `scripted(scripts)`, sorted. Late rewards shrink by `discount`."""
     cut_off = any(script[-1] == "U" for script in scripts.values())
     found = []
@@ -55,6 +55,8 @@ def expected(scripts, discount=1.0):
                 end = later[0] if later else len(script) - 1
                 how = script[end] if later else "U" if cut_off else "T"
                 paid = [t for t in range(step + 1, end + 1) if script[t] != "z"]
+                if how == "T" and pay_the_dead:  # and whatever it is paid before it next acts
+                    paid += [t for t in _idle_times(script, end) if script[t] == "r"]
                 reward = sum(pay(agent, t) * discount ** (t - step - 1) for t in paid)
                 next_time = end if later else step
                 found.append(
@@ -63,6 +65,10 @@ def expected(scripts, discount=1.0):
                     )
                 )
     return sorted(found)
+
+
+def _idle_times(script, death):
+    return range(death + 1, (script + "A").index("A", death))
 
 
 def true_values(scripts, gamma, clock=False):

@@ -16,6 +16,7 @@ from pettingzoo.utils import BaseParallelWrapper, parallel_to_aec
 
 from marl_nb import LifecycleError, record
 from marl_nb.core import lifecycle
+from marl_nb.core.deaths import Deaths
 from marl_nb.core.kinds import build, make_trainable
 from marl_nb.core.lifecycle import STEP_RETURNS, Lifecycle
 from marl_nb.envs import ScriptedEnv
@@ -66,12 +67,59 @@ def test_drawn_scripts(scripts, style):
 
 @given(drawn_scripts(), styles)
 def test_late_rewards_can_be_discounted(scripts, style):
-    books = Lifecycle(scripted(scripts, style), discount=0.5)
-    moment, closed = books.reset(), []
+    env, deaths = scripted(scripts, style), Deaths(0.5, by_clock=True)
+    lifecycle = Lifecycle(env, discount=0.5)
+    for seen_paying in (False, True):  # the first pay for the dead comes too late to be learnt
+        settled = [t for m in moments(lifecycle) for t in deaths.settle(m)]
+        if seen_paying or not deaths.are_paid:
+            assert summary(scripts, settled) == expected(scripts, 0.5)
+
+
+def moments(lifecycle):
+    moment = lifecycle.reset()
+    yield moment
     while not moment.over:
-        moment = books.step(dict.fromkeys(moment.acting, 0))
-        closed += moment.closed
-    assert summary(scripts, closed) == expected(scripts, 0.5)
+        yield (moment := lifecycle.step(dict.fromkeys(moment.acting, 0)))
+
+
+def test_a_death_is_held_only_once_the_dead_are_paid_and_only_while_it_is_worth_it():
+    lifecycle = Lifecycle(ScriptedEnv({"a": "AT.r" + "z" * 20, "b": "A" * 23 + "T"}), discount=0.5)
+    deaths = Deaths(0.5, by_clock=True)
+    first, second = (
+        [(m.time, t.reward) for m in moments(lifecycle) for t in deaths.settle(m) if t.agent == "a"]
+        for _ in range(2)
+    )
+    assert first == [(1, 1)]
+    assert second == [(8, 1.25)]  # 0.5 ** 7 is under a hundredth
+
+
+@given(drawn_scripts(), styles)
+def test_a_moment_says_who_began_who_lives_and_all_that_was_paid(scripts, style):
+    found = expected(scripts)
+    for m in record(scripted(scripts, style)).moments:
+        starts = {}
+        for t in found:
+            starts.setdefault((t.agent, t.life), t.step)
+        assert set(m.began) == {agent for (agent, _), step in starts.items() if step == m.time}
+        assert set(m.living) == {t.agent for t in found if t.step <= m.time < t.step + t.elapsed}
+        assert m.team_reward == pytest.approx(sum(m.rewards.values()))
+
+
+def test_long_finished_ids_are_forgotten(monkeypatch):
+    monkeypatch.setattr(lifecycle, "MEMORY", 3)
+    env = ScriptedEnv({n: "." * n + "AT" for n in range(40)})
+    del env.possible_agents
+    reader = Lifecycle(env, forgetful=True)
+    for _ in moments(reader):
+        kept = [reader._lives, reader._dead, reader._finished, reader._ended_at]
+        assert max(map(len, kept)) <= 5
+    assert all(kept)
+
+
+@pytest.mark.parametrize("limit", [0, 333.3, "5"])
+def test_a_limit_that_the_clock_never_reaches_is_refused(limit):
+    with pytest.raises(ValueError, match="whole number"):
+        record(scripted(DEATH), max_steps=limit)
 
 
 @both_styles

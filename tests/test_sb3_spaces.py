@@ -17,7 +17,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 import marl_nb
 from marl_nb import LifecycleError
 from marl_nb.envs import ScriptedEnv
-from marl_nb.sb3 import AgentVecEnv, copies
+from marl_nb.play import collector
+from marl_nb.sb3 import AgentVecEnv
 from marl_nb.wrappers import FixedRoster
 
 QUICK = {"learning_rate": 0.02, "n_epochs": 3, "gamma": 0.0, "n_steps": 18}
@@ -40,6 +41,11 @@ def picture(number):
         ("MlpPolicy", {"observations": THREE, "show": int}),
         ("MlpPolicy", {"observations": spaces.Discrete(3, start=5), "show": lambda n: n + 5}),
         ("MlpPolicy", {"observations": spaces.MultiDiscrete([3, 2]), "show": lambda n: [n, 1]}),
+        ("MlpPolicy", {"observations": spaces.Box(0, 2, ()), "show": np.float32}),
+        (
+            "MlpPolicy",
+            {"observations": spaces.MultiDiscrete([[3, 2]] * 2), "show": lambda n: [[n, 1]] * 2},
+        ),
         ("MlpPolicy", {"show": lambda n: np.eye(3)[n]}),  # float64
         (
             "MultiInputPolicy",
@@ -192,7 +198,7 @@ def test_a_stock_model_acts_through_its_vec_normalize():
         ({"info": lambda n: {"action_mask": [1, 1]}}, "must have 3 entries"),
         ({"info": lambda n: {"action_mask": [1]}, "actions": BOX}, "cannot be masked"),
         ({"show": lambda n: np.full(3, np.nan)}, "NaN or infinity"),
-        ({"show": lambda n: np.zeros(4)}, r"shape \(4,\), but the policy takes \(3,\)"),
+        ({"show": lambda n: np.zeros(4)}, r"shape \(4,\), but its space has \(3,\)"),
         ({"show": lambda n: "text"}, "does not fit"),
         ({"show": lambda n: 3, "observations": THREE}, "is 3, which is outside"),
         ({"show": lambda n: {}, "observations": spaces.Dict(n=THREE)}, r"dict with keys \['n'\]"),
@@ -218,7 +224,6 @@ def test_the_agent_at_fault_is_the_one_named():
     [
         ({"observations": spaces.Tuple([BOX, BOX])}, "flatten"),
         ({"observations": spaces.Dict(inner=spaces.Dict(x=BOX))}, "flatten"),
-        ({"observations": spaces.Box(0, 1, ())}, "at least one axis"),
         ({"actions": spaces.Dict(x=THREE)}, "cannot act"),
         ({"actions": spaces.Box(-np.inf, np.inf, (1,))}, "finite"),
     ],
@@ -278,7 +283,7 @@ def test_an_environment_in_which_nobody_ever_acts_is_stopped(monkeypatch):
             *rest, infos = super()._report()
             return *rest, {agent: {"active": False} for agent in infos}
 
-    monkeypatch.setattr(copies, "IDLE_LIMIT", 50)
+    monkeypatch.setattr(collector, "IDLE_LIMIT", 50)
     with pytest.raises(LifecycleError, match="Nobody has acted"):
         small(lambda: Empty({"a": "AAU"})).learn(10)
 

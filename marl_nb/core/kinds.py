@@ -81,6 +81,14 @@ def death_hider(env: Any) -> str | None:
     return next((name for name in names if name.lower().replace("_", "").startswith(hiders)), None)
 
 
+def by_clock(discount: str, env: ParallelEnv | None = None) -> bool:
+    """Whether each step costs one gamma, or each decision. A turn-based game has no clock."""
+    if discount not in ("clock", "decision"):
+        raise ValueError(f'discount must be "clock" or "decision", not {discount!r}.')
+    turns = any(getattr(layer, "turn_based", False) for layer in layers(env))
+    return discount == "clock" and not turns
+
+
 def make_trainable(make_env: EnvFactory) -> ParallelEnv:
     """A fresh parallel environment for one of our trainers, which must be able to see deaths."""
     env = as_parallel(build(make_env))

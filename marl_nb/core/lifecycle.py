@@ -5,19 +5,28 @@ ended, and which reward belongs to which decision. docs/lifecycle.md states the 
 """
 
 import copy
-from collections.abc import Hashable, Mapping
+from collections import OrderedDict
+from collections.abc import Container, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import count
 from math import isfinite
+from numbers import Real
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from pettingzoo import ParallelEnv
+
+from marl_nb.core.masks import mask_of
+from marl_nb.core.spaces import Misfit, valid_action
 
 Agent = Hashable
 
 IDLE_LIMIT = 100_000
 """Steps in a row on which nobody acts, after which an episode is taken to be stuck."""
+
+MEMORY = 1_000
+"""Steps for which training remembers a finished id that is not in `possible_agents`."""
 
 RESET_RETURNS = ("observations", "infos")
 STEP_RETURNS = ("observations", "rewards", "terminations", "truncations", "infos")
@@ -40,6 +49,10 @@ class Transition:
     life: int
     step: int
     observation: Any
+    number: int = 0
+    """Tells this decision from all others, in all episodes."""
+    previous: int = -1
+    """The `number` of the same life's decision before, if there was one."""
     action: Any = None
     reward: float = 0.0
     next_observation: Any = None
@@ -68,51 +81,73 @@ class Moment:
     """The observation of each agent that must decide now."""
     inactive: list[Agent] = field(default_factory=list)
     """Agents in `env.agents` that are marked inactive."""
-    closed: list[Transition] = field(default_factory=list)
-    """The transitions that end at this time."""
+    began: list[Agent] = field(default_factory=list)
+    """Those of `acting` whose life begins now, with its first decision."""
+    living: tuple[Agent, ...] = ()
+    """Everyone whose life has begun and goes on, acting or dormant."""
     ended: dict[Agent, bool] = field(default_factory=dict)
     """Agents whose life ends now: True if terminated, False if truncated."""
     final: dict[Agent, Any] = field(default_factory=dict)
     """The last observation of each life that ends now, if a real one came."""
-    stray: dict[Agent, Any] = field(default_factory=dict)
-    """Non-zero rewards that belong to no decision."""
-    team_reward: float = 0.0
-    """The plain sum of the rewards that do belong to a decision."""
+    closed: list[Transition] = field(default_factory=list)
+    """The transitions that end at this time."""
+    paid: dict[Agent, float] = field(default_factory=dict)
+    """Every reward for an agent, zeros left out."""
+    late: dict[Agent, float] = field(default_factory=dict)
+    """The part of `paid` that goes to the dead. It belongs to their last, closed, transitions."""
+    stray: dict[Agent, float] = field(default_factory=dict)
+    """The part of `paid` that belongs to no decision."""
     over: bool = False
+    cut_off: bool = False
+    """Whether the episode is over because of a limit, and so could have gone on."""
+
+    @property
+    def team_reward(self) -> float:
+        """The plain sum of all that is paid now."""
+        return sum(self.paid.values(), 0.0)
 
     def mask(self, agent: Agent) -> Any:
         """A copy of the agent's action mask, from its observation or its info, or None."""
-        for holder in (self.observations.get(agent), self.infos.get(agent)):
-            kind = type(holder)  # asked first, since isinstance is slow on an abstract class
-            keyed = kind is dict or (kind is not np.ndarray and isinstance(holder, Mapping))
-            if keyed and "action_mask" in holder:  # type: ignore[operator]
-                return snapshot(holder["action_mask"])  # type: ignore[index]
-        return None
+        mask = mask_of(self.observations.get(agent), self.infos.get(agent))
+        return None if mask is None else snapshot(mask)
 
 
 class Lifecycle:
-    """Plays an environment and keeps the books: lives, open decisions and their rewards.
+    """Plays an environment and keeps track of lives, open decisions and their rewards.
 
     `reset` and `step` do the whole job. Code that calls the environment itself hands the results
     to `read_reset` and `read_step`, and gets its actions from `complete`.
 
     Within one transition, a reward that arrives `k` steps late counts `discount ** k` times.
     With `max_steps`, an episode that is still running then is cut off, and its lives truncated.
+    With `forgetful`, ids that are long finished are forgotten, so that an episode may be endless.
     """
 
     def __init__(
-        self, env: ParallelEnv, *, discount: float = 1.0, max_steps: int | None = None
+        self,
+        env: ParallelEnv,
+        *,
+        discount: float = 1.0,
+        max_steps: int | None = None,
+        forgetful: bool = False,
+        numbers: Iterator[int] | None = None,
     ) -> None:
-        if max_steps is not None and max_steps < 1:
-            raise ValueError(f"max_steps must be at least 1, not {max_steps}.")
+        check_max_steps(max_steps)
         self.env = env
         self.discount = discount
         self.max_steps = max_steps
+        self.forgetful = forgetful
         self.moment: Moment
+        self._numbers = numbers or count()
+        self._begin_episode()
+
+    def _begin_episode(self) -> None:
         self.open: dict[Agent, Transition] = {}
         """The unfinished transition of every living agent, acting or dormant."""
-        self._lives: dict[Agent, int] = {}
-        self._finished: set[Agent] = set()
+        self._lives: dict[Agent, int] = {}  # the number of each agent's latest life
+        self._finished: set[Agent] = set()  # flagged, and not heard of since
+        self._dead: set[Agent] = set()  # their latest life was terminated
+        self._ended_at: OrderedDict[Agent, int] = OrderedDict()
         self._ignored_actions: dict[Agent, Any] = {}
         self._last_decision = 0
 
@@ -148,8 +183,7 @@ class Lifecycle:
     def read_reset(self, result: Any) -> Moment:
         """Interpret what `env.reset` returned."""
         observations, infos = _unpack(result, "reset", RESET_RETURNS, 0)
-        self.open, self._lives, self._finished, self._ignored_actions = {}, {}, set(), {}
-        self._last_decision = 0
+        self._begin_episode()
         moment = Moment(0, self._listed(0), observations, {}, {}, {}, infos)
         self._advance(moment)
         if moment.over:
@@ -182,21 +216,24 @@ class Lifecycle:
             ) from error
 
     def _credit_rewards(self, moment: Moment) -> None:
-        time, rewards, discount = moment.time, moment.rewards, self.discount
+        time, rewards, paid, unfinished = moment.time, moment.rewards, moment.paid, self.open
         for agent, given in rewards.items():
-            if type(given) is float and not given:
-                continue
-            transition = self.open.get(agent)
-            if transition is None:
-                if _nonzero(given) and self._is_agent(agent, moment):
-                    moment.stray[agent] = given
-                continue
             reward = given if type(given) is float else _number(given)
+            if not reward:
+                continue
+            transition = unfinished.get(agent)
+            if transition is not None:
+                lateness = time - transition.step - 1
+                transition.reward += reward * self.discount**lateness if lateness else reward
+            elif agent in self._dead:
+                moment.late[agent] = reward
+            elif self._is_agent(agent, moment):
+                moment.stray[agent] = reward
+            else:
+                continue
             if not isfinite(reward):
                 raise LifecycleError(f"a reward must be one finite number: {given!r}.", time, agent)
-            late = time - transition.step - 1
-            transition.reward += reward * discount**late if late else reward
-            moment.team_reward += reward
+            paid[agent] = reward
         for agent in self.moment.acting:
             # One that has just gone dormant needs no entry.
             if agent not in rewards and _expects_reward(agent, moment):
@@ -224,11 +261,14 @@ class Lifecycle:
             self._end_episode(moment, terminated=False, observed=set(unflagged))
         else:
             self._open_decisions(unflagged, moment)
+        moment.living = tuple(self.open)
+        if self.forgetful and self._ended_at:
+            self._forget(moment)
         self.moment = moment
 
     def _open_decisions(self, unflagged: list[Agent], moment: Moment) -> None:
         time, infos, acting = moment.time, moment.infos, moment.acting
-        observations, unfinished = moment.observations, self.open
+        observations, unfinished, numbers = moment.observations, self.open, self._numbers
         for agent in unflagged:
             info = infos.get(agent)
             active = info.get("active", True) if type(info) is dict else None
@@ -246,11 +286,15 @@ class Lifecycle:
             previous = unfinished.get(agent)
             if previous is None:
                 life = self._lives[agent] = self._lives.get(agent, -1) + 1
+                before = -1
+                self._dead.discard(agent)
+                self._ended_at.pop(agent, None)
+                moment.began.append(agent)
             else:
-                life = previous.life
+                life, before = previous.life, previous.number
                 previous.next_observation, previous.elapsed = observation, time - previous.step
                 moment.closed.append(previous)
-            unfinished[agent] = Transition(agent, life, time, observation)
+            unfinished[agent] = Transition(agent, life, time, observation, next(numbers), before)
         if acting:
             self._last_decision = time
         elif time - self._last_decision >= IDLE_LIMIT:
@@ -263,9 +307,12 @@ class Lifecycle:
     def _end_life(self, agent: Agent, terminated: bool, moment: Moment, observed: bool) -> None:
         moment.ended[agent] = terminated
         self._finished.add(agent)
+        self._ended_at.setdefault(agent, moment.time)
         transition = self.open.pop(agent, None)
         if transition is None:
             return
+        if terminated:
+            self._dead.add(agent)
         info = moment.infos.get(agent)
         real = observed and (not info or _active(info, moment.time, agent))
         last = moment.observations.get(agent) if real else None
@@ -277,9 +324,18 @@ class Lifecycle:
         moment.closed.append(transition)
 
     def _end_episode(self, moment: Moment, terminated: bool, observed: set[Agent]) -> None:
-        moment.over = True
+        moment.over, moment.cut_off = True, not terminated
         for agent in list(self.open):
             self._end_life(agent, terminated, moment, agent in observed)
+
+    def _forget(self, moment: Moment) -> None:
+        while self._ended_at and next(iter(self._ended_at.values())) < moment.time - MEMORY:
+            agent, _ = self._ended_at.popitem(last=False)
+            if agent not in moment.agents and agent not in self._roster():
+                self._lives.pop(agent, None)
+                self._ignored_actions.pop(agent, None)
+                self._finished.discard(agent)
+                self._dead.discard(agent)
 
     def _is_agent(self, key: Agent, moment: Moment) -> bool:
         """Tell an agent from an extra key, such as "common"."""
@@ -287,8 +343,18 @@ class Lifecycle:
             key in self._lives
             or key in moment.agents
             or key in self.moment.agents
-            or key in (getattr(self.env, "possible_agents", None) or ())
+            or key in self._roster()
         )
+
+    def _roster(self) -> Container[Agent]:
+        return getattr(self.env, "possible_agents", None) or ()
+
+
+def check_max_steps(max_steps: int | None) -> None:
+    """Refuse a limit that the clock would never reach."""
+    whole = isinstance(max_steps, Real) and max_steps % 1 == 0
+    if max_steps is not None and not (whole and max_steps >= 1):
+        raise ValueError(f"max_steps must be a whole number, at least 1, not {max_steps!r}.")
 
 
 def snapshot(value: Any) -> Any:
@@ -302,13 +368,13 @@ def snapshot(value: Any) -> Any:
     return copy.deepcopy(value)
 
 
-def valid_action(space: spaces.Space[Any]) -> Any:
-    """Some action in `space`: always the same, and drawn without using up its random numbers."""
-    if isinstance(space, spaces.Discrete):
-        return int(space.start)
-    space = copy.deepcopy(space)
-    space.seed(0)
-    return space.sample()
+@contextmanager
+def blaming(time: int, agent: Agent) -> Iterator[None]:
+    """Within this block, a value or a mask that does not fit its space is this agent's fault."""
+    try:
+        yield
+    except Misfit as problem:
+        raise LifecycleError(str(problem), time, agent) from None
 
 
 def _unpack(result: Any, call: str, names: tuple[str, ...], time: int) -> Any:
@@ -332,10 +398,6 @@ def _number(value: Any) -> float:
     array = np.asarray(value, dtype=object)
     item = array.item() if array.size == 1 else None
     return float(item) if item is not None and hasattr(item, "__float__") else np.nan
-
-
-def _nonzero(value: Any) -> bool:
-    return value != 0 if type(value) is float else _number(value) != 0
 
 
 def _truth(value: Any, name: str, time: int, agent: Agent) -> bool:

@@ -1,6 +1,7 @@
-"""Zeros for an observation space, and spaces that have room for them."""
+"""The rules on spaces: whether values fit them, and zeros to stand in for a missing value."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,64 @@ from gymnasium import spaces
 Space = spaces.Space[Any]
 
 ACTION_MASK = "action_mask"
+
+
+class Misfit(ValueError):
+    """A value or a mask does not fit its space. The message goes on from an agent's name."""
+
+
+def stack(space: Space, values: Sequence[Any], name: str = "observation") -> Any:
+    """`values` as an array with one row each, or a dict or tuple of such, in `space`'s dtype.
+
+    This is what a network needs of a value: the space's shape, give or take axes of length 1,
+    finite numbers, and discrete ones within their range. A Box's bounds may be overstepped.
+    """
+    if isinstance(space, (spaces.Dict, spaces.Tuple)):
+        keys: Any = list(space.keys()) if isinstance(space, spaces.Dict) else range(len(space))
+        try:
+            columns = {key: [value[key] for value in values] for key in keys}
+        except (LookupError, TypeError):
+            form = f"dict with keys {keys}" if type(keys) is list else f"tuple of {len(keys)}"
+            raise Misfit(f"its {name} must be a {form}.") from None
+        parts = {key: stack(space[key], part, f"{name}[{key!r}]") for key, part in columns.items()}
+        return parts if isinstance(space, spaces.Dict) else tuple(parts.values())
+    shape = space.shape or ()
+    try:
+        array = np.array(values, space.dtype)
+    except (TypeError, ValueError, OverflowError):
+        if len(values) > 1:  # some may have an axis of length 1 that others lack
+            return np.concatenate([stack(space, [value], name) for value in values])
+        raise Misfit(f"its {name} does not fit the space {space}.") from None
+    if array.shape[1:] != shape:
+        if len(array) and _squeezed(array.shape[1:]) != _squeezed(shape):
+            raise Misfit(f"its {name} has shape {array.shape[1:]}, but its space has {shape}.")
+        array = array.reshape(len(array), *shape)
+    if array.dtype.kind == "f":
+        if not np.isfinite(array).all():
+            raise Misfit(
+                f"its {name} holds NaN or infinity, and is not a placeholder. If the agent is "
+                'dormant, set infos[agent]["active"] = False.'
+            )
+    elif isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        if ((array < space.start) | (array - space.start >= counts)).any():
+            raise Misfit(f"its {name} is {array[0]}, which is outside {space}.")
+    return array
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [length for length in shape if length != 1]
+
+
+def valid_action(space: Space) -> Any:
+    """Some action in `space`: always the same, and drawn without using up its random numbers."""
+    if isinstance(space, spaces.Discrete):
+        return int(space.start)
+    if isinstance(space, spaces.Box):
+        return np.asarray(zeros(space).clip(space.low, space.high))
+    space = copy.deepcopy(space)
+    space.seed(0)
+    return space.sample()
 
 
 def with_zero(space: Space, where: str) -> Space:

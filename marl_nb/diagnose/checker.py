@@ -19,7 +19,7 @@ from marl_nb.diagnose.subject import Subject, Unreadable
 from marl_nb.diagnose.values import fingerprint
 from marl_nb.diagnose.verdicts import Habits, verdicts
 from marl_nb.diagnose.watcher import Watcher
-from marl_nb.play.episode import STEP_LIMIT
+from marl_nb.play.collector import STEP_LIMIT
 from marl_nb.play.policies import as_actor
 
 REPLAYED_OF_ENDLESS = 2_000

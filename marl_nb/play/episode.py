@@ -1,30 +1,24 @@
 """Play an episode and keep it: `record` and `Episode`."""
 
 import io
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
 
 import numpy as np
-from pettingzoo import ParallelEnv
 from PIL import Image
 
 from marl_nb.core.kinds import as_parallel
 from marl_nb.core.lifecycle import (
     STEP_RETURNS,
     Agent,
-    Lifecycle,
     LifecycleError,
     Moment,
     Transition,
     snapshot,
 )
 from marl_nb.draw.scene import Scene
-from marl_nb.play.policies import as_actor
-
-STEP_LIMIT = 10_000
-"""An episode this long is taken to be endless, unless `max_steps` says how long to play."""
+from marl_nb.play.collector import play
 
 FRAME_SIZE = 480
 """`rgb_array` frames are kept as JPEG, shrunk to at most this many pixels a side."""
@@ -94,25 +88,6 @@ class Episode:
         )
 
 
-def play(
-    env: ParallelEnv, policy: Any, seed: int | None, max_steps: int | None = None
-) -> Iterator[Moment]:
-    """Yield each moment of one episode, keeping nothing."""
-    lifecycle = Lifecycle(env, max_steps=max_steps)
-    moment = lifecycle.reset(seed)
-    act = as_actor(policy, env, seed)
-    yield moment
-    while not moment.over:
-        if max_steps is None and moment.time == STEP_LIMIT:
-            raise LifecycleError(
-                f"the episode has not ended after {STEP_LIMIT:,} steps. Truncate every agent at a "
-                "time limit, or pass max_steps to cut the episode off at a step of your choice.",
-                moment.time,
-            )
-        moment = lifecycle.step(act(moment) if moment.acting else {})
-        yield moment
-
-
 def record(
     env: Any, policy: Any = None, seed: int | None = 0, *, max_steps: int | None = None
 ) -> Episode:
@@ -123,7 +98,11 @@ def record(
     """
     env = as_parallel(env)
     episode = Episode()
+    latest: dict[Agent, Transition] = {}
     for moment in play(env, policy, seed, max_steps):
+        for agent, reward in moment.late.items():
+            latest[agent].reward += reward
+        latest.update((t.agent, t) for t in moment.closed)
         copies = {name: snapshot(dict(getattr(moment, name))) for name in STEP_RETURNS}
         episode.moments.append(replace(moment, **copies))
         if hasattr(env, "scene") and isinstance(scene := env.scene(), Scene):

@@ -22,13 +22,13 @@ A path, since the trainers load torch: one is imported only when a model of its 
 """
 
 
-def as_actor(policy: Any, env: ParallelEnv, seed: int | None) -> Actor:
-    """The actor for one episode of `env`. Trained policies take their most likely action."""
+def as_actor(policy: Any, env: ParallelEnv, seed: int | None, deterministic: bool = False) -> Actor:
+    """The actor for one episode of `env`. A model that samples draws from `seed`."""
     if policy is None:
         return random_actor(env, seed)
     for package, maker in MODELS.items():
         if from_package(policy, package):
-            return resolve_name(maker)(policy, env)
+            return resolve_name(maker)(policy, env, seed, deterministic)
     if callable(policy):
         return function_actor(policy)
     raise TypeError(

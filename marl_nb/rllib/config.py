@@ -14,7 +14,7 @@ from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
 
 from marl_nb.core.kinds import EnvFactory, make_trainable
 from marl_nb.core.lifecycle import Agent
-from marl_nb.play.episode import play
+from marl_nb.play.collector import play
 from marl_nb.rllib.adapter import Adapter, Life
 from marl_nb.rllib.codec import Codec
 from marl_nb.rllib.runner import Runner

@@ -1,20 +1,54 @@
-"""A trained SB3 model as a policy for `record` and `evaluate`."""
+"""How an SB3 model acts: in training, in `predict`, and as a policy for `record` and `evaluate`."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+import torch
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.utils import obs_as_tensor
 
 from marl_nb.core.lifecycle import Agent, Moment
+from marl_nb.core.masks import FORBIDDEN
+from marl_nb.core.spaces import with_zero
 from marl_nb.play.policies import Actor
-from marl_nb.sb3.arrays import stack_observations
-from marl_nb.sb3.masks import masking, stack_masks
+from marl_nb.sb3.arrays import Arrays, Rows, each
+from marl_nb.sb3.distributions import masked
+from marl_nb.sb3.vec_env import as_list
 
 
-def sb3_actor(model: Any, env: ParallelEnv) -> Actor:
-    """Each acting agent takes the model's most likely action among those that its mask allows."""
+@torch.no_grad()
+def choose(policy: Any, inputs: Arrays, masks: Any, deterministic: bool) -> np.ndarray:
+    """An allowed action for each row. Only an actor-critic samples: the others act greedily."""
+    if policy.training:
+        policy.set_training_mode(False)
+    tensors = obs_as_tensor(inputs, policy.device)
+    if isinstance(policy, ActorCriticPolicy):
+        actions = masked(policy.get_distribution(tensors), masks).get_actions(deterministic)
+    elif masks is None:
+        actions = policy._predict(tensors, deterministic=True)
+    else:
+        scores = policy.q_net(tensors)
+        forbidden = ~torch.as_tensor(masks, device=scores.device)
+        actions = scores.masked_fill(forbidden, FORBIDDEN).argmax(dim=1)
+    return within_bounds(policy, actions.cpu().numpy())
+
+
+def within_bounds(policy: Any, drawn: np.ndarray) -> np.ndarray:
+    """What a network drew, as actions in the policy's space."""
+    space = policy.action_space
+    actions = drawn.reshape(-1, *space.shape)
+    if isinstance(space, spaces.Box):
+        actions = policy.unscale_action(actions) if policy.squash_output else actions
+        actions = actions.clip(space.low, space.high)
+    return np.asarray(actions + getattr(space, "start", 0), space.dtype)
+
+
+def sb3_actor(model: Any, env: ParallelEnv, seed: int | None, deterministic: bool) -> Actor:
+    """Acts as the model did in training, with random numbers of its own that `seed` gives."""
     if not isinstance(model, BaseAlgorithm):
         raise TypeError(f"Pass the SB3 model itself as the policy, not its {type(model).__name__}.")
     if hasattr(model.policy, "lstm_actor"):
@@ -22,24 +56,68 @@ def sb3_actor(model: Any, env: ParallelEnv) -> Actor:
             "A recurrent model needs a hidden state for each life. Pass a function that keeps "
             "them, or give the agents a memory with marl_nb.wrappers.History."
         )
-    # SharedPPO scales observations in predict. A stock model leaves that to its VecNormalize.
+    refuse_lost_normalizer(model)
     vec_normalize = model.get_vec_normalize_env()
+    rng = np.random.default_rng(None if seed is None else [seed, 2])
+    rows: Any = None
 
     def act(moment: Moment) -> Mapping[Agent, Any]:
-        agents = list(moment.acting)
-
-        def whose(row: int) -> tuple[int, Agent]:
-            return moment.time, agents[row]
-
-        space = (vec_normalize or model).observation_space
-        observations = stack_observations(list(moment.acting.values()), space, whose)
+        nonlocal rows
+        agents, times = list(moment.acting), [moment.time] * len(moment.acting)
+        for agent in agents:
+            rows = _rows_for(model, env, agent, rows)
+        inputs = rows.observations(list(moment.acting.values()), times, agents)
         if vec_normalize:
-            observations = vec_normalize.normalize_obs(observations)
-        masks = stack_masks([moment.mask(agent) for agent in agents], model.action_space, whose)
-        with masking(model.policy, masks):
-            actions, _ = model.predict(observations, deterministic=True)
-        if isinstance(model.action_space, spaces.Discrete):
-            return dict(zip(agents, actions.tolist(), strict=True))
-        return dict(zip(agents, actions, strict=True))
+            inputs = vec_normalize.normalize_obs(inputs)
+        elif hasattr(model, "inputs"):  # a SharedPPO keeps its own statistics
+            inputs = model.inputs(inputs)
+        masks = rows.masks([moment.mask(agent) for agent in agents], times, agents)
+        with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
+            on_cpu = model.device.type == "cpu"  # seeding every device is slow
+            (torch.default_generator if on_cpu else torch).manual_seed(int(rng.integers(2**63)))
+            if model.use_sde and not deterministic and isinstance(model.policy, ActorCriticPolicy):
+                model.policy.reset_noise(len(agents))
+            actions = choose(model.policy, inputs, masks, deterministic)
+        return dict(zip(agents, as_list(actions, model.action_space), strict=True))
 
     return act
+
+
+def refuse_lost_normalizer(model: Any) -> None:
+    """Refuse a model that was trained on scaled observations, and no longer knows their scale."""
+    raw, scaled = model._last_original_obs, model._last_obs
+    if raw is None or model.get_vec_normalize_env():
+        return
+    same = scaled is not None and each(np.array_equal, raw, scaled)
+    if not (all(same.values()) if isinstance(same, dict) else same):
+        raise ValueError(
+            "This model was trained under VecNormalize, whose statistics are not in its file, and "
+            "would act wrongly without them. Load both: "
+            "PPO.load(path, env=VecNormalize.load(statistics_path, vec_env))."
+        )
+
+
+def _rows_for(model: Any, env: ParallelEnv, agent: Agent, known: Rows | None) -> Rows:
+    """Rows for this agent's spaces, or an error if the model was made for others."""
+    seen, acts = env.observation_space(agent), env.action_space(agent)
+    if known and seen is known.given and acts is known.action_space:
+        return known
+    rows = Rows(seen, acts)
+    takes = any(_covers(model.observation_space, space) for space in (rows.space, rows.seen))
+    if acts != model.action_space or not takes:
+        raise ValueError(
+            f"The model sees {model.observation_space} and acts in {model.action_space}, which "
+            f"does not fit agent {agent!r}, with {seen} and {acts}. Use the environment and "
+            "wrappers that it was trained on."
+        )
+    rows.space = model.observation_space
+    return rows
+
+
+def _covers(ours: Any, theirs: Any) -> bool:
+    """Whether a network for one space takes the other's values. Padding may have widened it."""
+    if isinstance(ours, spaces.Dict) and isinstance(theirs, spaces.Dict):
+        return set(ours) == set(theirs) and all(_covers(ours[key], theirs[key]) for key in ours)
+    if type(ours) is not type(theirs) or ours.shape != theirs.shape:
+        return False
+    return not hasattr(ours, "start") or ours in (theirs, with_zero(theirs, "the space"))

@@ -1,4 +1,4 @@
-"""Agents' observations as the arrays that a network takes, with one row per agent."""
+"""The spaces that SB3's networks take, and agents' observations as their rows."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,17 +12,12 @@ from stable_baselines3.common.preprocessing import (
 )
 from stable_baselines3.common.vec_env import VecTransposeImage
 
-from marl_nb.core.lifecycle import Agent, LifecycleError
+from marl_nb.core import masks
+from marl_nb.core.lifecycle import Agent, blaming
+from marl_nb.core.spaces import ACTION_MASK, Misfit, Space, stack
 
 Arrays = Any
 """An array with one row per decision, or a dict of such."""
-
-Whose = Callable[[int], tuple[int, Agent]]
-"""The step and the agent that a row came from, to name them in an error."""
-
-
-class BadRow(ValueError):
-    """Something is wrong with one row."""
 
 
 def each(function: Callable[..., Any], *arrays: Arrays) -> Arrays:
@@ -37,97 +32,121 @@ def take(arrays: Arrays, rows: Any) -> Arrays:
     return each(lambda array: array[rows], arrays)
 
 
-def network_space(space: spaces.Space[Any]) -> spaces.Space[Any]:
-    """An agent's observation space as SB3's networks take it, or an error if they cannot."""
-    if not isinstance(space, spaces.Dict):
-        return _network_part(space)
-    return spaces.Dict(
-        [
-            (key, _network_part(part))
-            for key, part in space.items()
+class Rows:
+    """Turns the observations and masks of agents with these spaces into a network's rows.
+
+    It raises a ValueError for an observation space that SB3's networks cannot take.
+    """
+
+    def __init__(self, observation_space: Space, action_space: Space) -> None:
+        self.given, self.action_space = observation_space, action_space
+        self.seen: Any = observation_space
+        self.space: Any
+        """What the network sees: images have their channels first, and boards are flat."""
+        if isinstance(observation_space, spaces.Dict):
             # A MultiDiscrete action's mask may be a Tuple. It masks, without being an input.
-            if not (key == "action_mask" and isinstance(part, spaces.Tuple))
-        ]
-    )
+            parts = observation_space.items()
+            kept = [(k, p) for k, p in parts if k != ACTION_MASK or not isinstance(p, spaces.Tuple)]
+            self.seen = spaces.Dict(kept)
+            self.space = spaces.Dict([(key, _network_space(part)) for key, part in kept])
+        else:
+            self.space = _network_space(observation_space)
+
+    def observations(
+        self, observations: Sequence[Any], steps: Sequence[int], agents: Sequence[Agent]
+    ) -> Arrays:
+        """One row for each. `steps` and `agents` name the one at fault in an error."""
+        return self.arrange(_or_blame(stack, self.seen, observations, steps, agents))
+
+    def masks(
+        self, given: Sequence[Any], steps: Sequence[int], agents: Sequence[Agent]
+    ) -> np.ndarray | None:
+        """One row of bools for each mask, or None if nobody has one."""
+        if not [mask for mask in given if mask is not None]:
+            return None
+        return _or_blame(masks.flat, self.action_space, given, steps, agents)
+
+    def one_or_many(self, observation: Any, mask: Any) -> tuple[Arrays, np.ndarray | None, bool]:
+        """Rows and masks for what `predict` was given, and whether that was a batch."""
+        keyed = isinstance(self.seen, spaces.Dict)
+        parts = self.seen.spaces if keyed else {None: self.seen}
+        if keyed != isinstance(observation, Mapping) or (keyed and set(parts) - set(observation)):
+            raise ValueError(
+                f"The observation must be in {self.seen}, or be a batch of such. Pass one agent's: "
+                "model.predict(observations[agent])."
+            )
+        stacked = {}
+        try:
+            for key, part in parts.items():
+                array = maybe_transpose(
+                    np.asarray(observation[key] if keyed else observation), part
+                )
+                batched = array.ndim > len(part.shape)
+                stacked[key] = stack(part, array if batched else array[None])
+            if mask is not None:
+                if batched and isinstance(mask, tuple):  # a batch of each part's masks
+                    mask = np.hstack(mask)
+                mask = masks.flat(self.action_space, np.atleast_2d(mask) if batched else [mask])
+        except Misfit as problem:
+            raise ValueError(f"Cannot choose an action for an agent: {problem}") from None
+        return self.arrange(stacked.get(None, stacked)), mask, batched
+
+    def arrange(self, stacked: Arrays) -> Arrays:
+        """Observations that are stacked in the agents' space, as the network takes them."""
+        if isinstance(stacked, dict):
+            return {k: _arranged(v, self.seen[k], self.space[k]) for k, v in stacked.items()}
+        return _arranged(stacked, self.seen, self.space)
 
 
-def _network_part(space: spaces.Space[Any]) -> spaces.Space[Any]:
-    if isinstance(space, spaces.Box) and space.shape:
-        channels_last = is_image_space(space) and not is_image_space_channels_first(space)
-        return VecTransposeImage.transpose_space(space) if channels_last else space
-    if isinstance(space, (spaces.Discrete, spaces.MultiBinary)) or is_flat_multi_discrete(space):
+def check_action_space(space: Space) -> None:
+    """Refuse an action space that SB3's PPO has no distribution for."""
+    if not (
+        isinstance(space, spaces.Discrete)
+        or (isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1)
+        or (isinstance(space, spaces.MultiBinary) and isinstance(space.n, int))
+        or (isinstance(space, spaces.Box) and space.is_bounded())
+    ):
+        raise ValueError(
+            f"SB3's PPO cannot act in the space {space}. Use a Discrete, a Box with finite "
+            "bounds, or a flat MultiDiscrete or MultiBinary."
+        )
+
+
+def _network_space(space: Any) -> Space:
+    if isinstance(space, spaces.Box):
+        if is_image_space(space) and not is_image_space_channels_first(space):
+            return VecTransposeImage.transpose_space(space)
+        return space if space.shape else spaces.flatten_space(space)
+    if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim != 1:
+        return spaces.MultiDiscrete(space.nvec.ravel(), start=space.start.ravel())
+    if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)):
         return space
     raise ValueError(
-        f"SB3's networks cannot take the observation space {space}. Use a Box with at least one "
-        "axis, a Discrete, a flat MultiDiscrete, a MultiBinary, or one Dict of those. "
+        f"SB3's networks cannot take the observation space {space}. Use a Box, a Discrete, a "
+        "MultiDiscrete, a MultiBinary, or one Dict of those. "
         "gymnasium.spaces.flatten_space and flatten turn other spaces into a Box."
     )
 
 
-def is_flat_multi_discrete(space: spaces.Space[Any]) -> bool:
-    """Whether `space` is a MultiDiscrete with one axis, the only kind that SB3 takes."""
-    return isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1
+def _arranged(array: np.ndarray, seen: Any, space: Any) -> np.ndarray:
+    if space.shape != seen.shape:
+        is_image = len(space.shape) == 3
+        array = array.transpose(0, 3, 1, 2) if is_image else array.reshape(-1, *space.shape)
+    return array - space.start if hasattr(space, "start") else array  # SB3 counts from 0
 
 
-def stack_observations(observations: Sequence[Any], space: Any, whose: Whose) -> Arrays:
-    """One row for each observation, in the `network_space`."""
-    return stack_or_blame(lambda some: _stack(some, space, "observation"), observations, whose)
-
-
-def stack_or_blame(stack: Callable[[Any], Arrays], items: Sequence[Any], whose: Whose) -> Arrays:
+def _or_blame(
+    together: Callable[[Space, Sequence[Any]], Arrays],
+    space: Space,
+    items: Sequence[Any],
+    steps: Sequence[int],
+    agents: Sequence[Agent],
+) -> Arrays:
     """Stack all the items at once. If that fails, find the agent whose item is at fault."""
     try:
-        return stack(items)
-    except BadRow:
-        for row, item in enumerate(items):
-            try:
-                stack([item])
-            except BadRow as problem:
-                raise LifecycleError(str(problem), *whose(row)) from None
+        return together(space, items)
+    except Misfit:
+        for item, step, agent in zip(items, steps, agents, strict=True):
+            with blaming(step, agent):
+                together(space, [item])
         raise
-
-
-def _stack(values: Sequence[Any], space: Any, name: str) -> Arrays:
-    if isinstance(space, spaces.Dict):
-        try:
-            columns = {key: [value[key] for value in values] for key in space.spaces}
-        except (KeyError, IndexError, TypeError):
-            raise BadRow(f"its {name} must be a dict with keys {list(space.spaces)}.") from None
-        return {key: _stack(part, space[key], f"{name}[{key!r}]") for key, part in columns.items()}
-    if not values:
-        return np.empty((0, *space.shape), space.dtype)
-    try:
-        array = np.array(values, space.dtype)
-    except (TypeError, ValueError, OverflowError):
-        raise BadRow(f"its {name} does not fit the space {space}.") from None
-    if array.shape[1:] != space.shape:
-        if isinstance(space, spaces.Discrete) and array.size == len(array):
-            array = array.ravel()
-        elif array.ndim == 4:
-            array = maybe_transpose(array, space)
-    if array.shape[1:] != space.shape:
-        raise BadRow(f"its {name} has shape {array.shape[1:]}, but the policy takes {space.shape}.")
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
-        raise BadRow(
-            f"its {name} holds NaN or infinity, and is not a placeholder. If the agent is "
-            'dormant, set infos[agent]["active"] = False.'
-        )
-    if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
-        size = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        if ((array < space.start) | (array - space.start >= size)).any():
-            raise BadRow(f"its {name} is {array[0]}, which is outside {space}.")
-    return array
-
-
-def from_zero(observations: Any, space: Any) -> Any:
-    """Count discrete observations from 0, as SB3 assumes, whatever their space's `start`."""
-    if isinstance(space, spaces.Dict):
-        if not isinstance(observations, Mapping):
-            raise ValueError(f"The observation must be a dict with keys {list(space.spaces)}.")
-        return {key: from_zero(observations[key], part) for key, part in space.items()}
-    if isinstance(observations, Mapping):
-        raise ValueError(
-            f"The observation must be in {space}, or be a batch of such, but it is a dict. Pass "
-            "one agent's: model.predict(observations[agent])."
-        )
-    return observations - space.start if hasattr(space, "start") else observations

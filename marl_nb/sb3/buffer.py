@@ -1,18 +1,22 @@
 """A rollout buffer that holds real decisions only, and works out advantages life by life."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import count
-from typing import Any, NamedTuple
+from collections import namedtuple
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import spaces
 
-from marl_nb.core.lifecycle import Agent, Transition
+from marl_nb.core.advantages import advantages
+from marl_nb.core.masks import choices
+from marl_nb.play.records import Outcomes, Step, joined
 from marl_nb.sb3.arrays import Arrays, each, take
-from marl_nb.sb3.masks import choices
-from marl_nb.sb3.normalizer import Normalizer
-from marl_nb.sb3.vec_env import Decisions
+
+if TYPE_CHECKING:
+    from marl_nb.sb3.ppo import SharedPPO
+
+Outcome = namedtuple("Outcome", Outcomes._fields)  # type: ignore[misc]
 
 
 class Minibatch(NamedTuple):
@@ -28,11 +32,10 @@ class Minibatch(NamedTuple):
 
 
 class DecisionBuffer:
-    """Decisions wait here until their transitions are complete, over many rollouts if need be.
+    """Decisions wait here for their outcomes, over many rollouts if need be.
 
-    After `prepare`, `transitions` lists what the next update learns from, and `observations`,
-    `actions`, `masks`, `log_probs`, `rewards`, `values`, `advantages` and `returns` have one row
-    for each of them.
+    After `prepare`, `observations`, `actions`, `masks`, `log_probs`, `rewards`, `values`,
+    `advantages` and `returns` have one row for each decision that the next update learns from.
     """
 
     def __init__(
@@ -50,78 +53,69 @@ class DecisionBuffer:
     def clear(self) -> None:
         """Forget everything."""
         self._chunks: list[dict[str, Arrays]] = []
-        self._rows: dict[Transition, int] = {}  # where each waiting decision is, in the chunks
-        self._size = 0
-        self._complete: list[Transition] = []
-        self._episodes: list[int] = []  # the episode of each complete transition
-        self._running: dict[tuple[int, Agent], float] = {}
+        self._arrived: list[Any] = []
+        self._abandoned = 0  # the first so many rows get no more outcomes
+        self.complete = 0
+        """How many decisions are ready to be learned from."""
         self.reset()
 
     def reset(self) -> None:
         """Forget what the last update learned from, and keep what is still waiting."""
-        self.transitions: list[Transition] = []
+        self.outcomes = joined(Outcomes, ())
         self.observations: Arrays = None
         self.actions = self.masks = self.log_probs = self.rewards = np.empty(0)
         self.values = self.advantages = self.returns = np.empty(0)
 
     def abandon(self) -> None:
-        """Forget the decisions that will never have an outcome, because of a reset."""
-        self._rows = {t: self._rows[t] for t in self._complete}
-        self._running.clear()
+        """The environments were reset, so the decisions that still wait will have no outcome."""
+        self._abandoned = sum(len(chunk["numbers"]) for chunk in self._chunks)
 
     @property
-    def complete(self) -> int:
-        """How many transitions are ready to be learned from."""
-        return len(self._complete)
+    def transitions(self) -> list[Outcome]:
+        """Whose decision each row is, and what came of it."""
+        return list(map(Outcome, *self.outcomes))
 
     def add(
-        self, due: Decisions, inputs: Arrays, actions: Any, log_probs: Any, after: Decisions
+        self, numbers: list[int], inputs: Arrays, masks: Any, actions: Any, log_probs: Any
     ) -> None:
-        """Keep one step: the decisions that were `due`, and what was completed `after` them."""
-        if size := len(due.transitions):
-            masks = np.ones((size, self._choices), bool) if due.masks is None else due.masks
-            self._chunks.append(
-                {"inputs": inputs, "actions": actions, "log_probs": log_probs, "masks": masks}
+        """Keep decisions that were just made."""
+        masks = np.ones((len(numbers), self._choices), bool) if masks is None else masks
+        made = {"inputs": inputs, "masks": masks, "actions": actions, "log_probs": log_probs}
+        self._chunks.append(made | {"numbers": np.array(numbers)})
+
+    def observe(self, step: Step, model: "SharedPPO") -> None:
+        """Keep the outcomes that a step brought."""
+        self._arrived.append(step.outcomes)
+        self.complete += len(step.outcomes.number)
+
+    def prepare(self, model: "SharedPPO") -> None:
+        """Take out the decisions that are complete, and work out their advantages and returns."""
+        outcomes = self.outcomes = joined(Outcomes, self._arrived)
+        numbers = np.array(outcomes.number)
+        self._take_rows(numbers)
+        self.rewards, self.values = np.array(outcomes.reward), model.value_of(self.observations)
+
+        successors = find(numbers, np.array(outcomes.previous))
+        next_values = np.where(successors < 0, 0.0, self.values[successors])
+        # A life that was cut off, or that goes on beyond this batch, bootstraps.
+        if rows := np.flatnonzero((successors < 0) & ~np.array(outcomes.terminated)).tolist():
+            observations = model.rows.observations(
+                [outcomes.next_observation[row] for row in rows],
+                [outcomes.step[row] + outcomes.elapsed[row] for row in rows],
+                [outcomes.agent[row] for row in rows],
             )
-            self._rows.update(zip(due.transitions, count(self._size)))
-            self._size += size
-        for episode, closed in after.closed:
-            self._complete += closed
-            self._episodes += [episode] * len(closed)
+            next_values[rows] = model.value_of(model.inputs(observations))
 
-    def prepare(
-        self,
-        value_of: Callable[[Arrays], np.ndarray],
-        value_after: Callable[[list[Transition]], np.ndarray],
-        gamma: float,
-        gae_lambda: float,
-        by_clock: bool,
-        normalizer: Normalizer | None,
-    ) -> None:
-        """Take out the complete transitions, and work out their advantages and returns."""
-        transitions = self.transitions = self._complete
-        owners = list(zip(self._episodes, [t.agent for t in transitions], strict=True))
-        self._complete, self._episodes = [], []
-        self._take_rows()
-
-        discounts = [gamma**t.elapsed for t in transitions] if by_clock else [gamma] * len(owners)
-        self.rewards = np.array([t.reward for t in transitions])
-        if normalizer:
-            returns = self._running_returns(owners, discounts)
-            self.rewards = normalizer.scale_rewards(self.rewards, returns)
-
-        self.values = value_of(self.observations)
-        successors = _successors(transitions, owners)
-        next_values = np.where(np.array(successors) < 0, 0.0, self.values[successors])
-        loose = [i for i, row in enumerate(successors) if row < 0 and not transitions[i].terminated]
-        if loose:  # cut off, or going on beyond this batch
-            next_values[loose] = value_after([transitions[i] for i in loose])
-
-        surprises = self.rewards + np.array(discounts) * next_values - self.values
-        advantages = [*surprises.tolist(), 0.0]  # the last entry serves those with no successor
-        for row in reversed(range(len(transitions))):
-            advantages[row] += discounts[row] * gae_lambda * advantages[successors[row]]
-        self.advantages = np.array(advantages[:-1], np.float32)
+        elapsed = np.array(outcomes.elapsed) if model.by_clock else np.ones(len(numbers))
+        self.advantages = advantages(
+            self.rewards,
+            self.values,
+            next_values,
+            elapsed,
+            successors,
+            model.gamma,
+            model.gae_lambda,
+        )
         self.returns = self.advantages + self.values
 
     def get(self, batch_size: int | None = None) -> Iterator[Minibatch]:
@@ -130,7 +124,7 @@ class DecisionBuffer:
         They are of even size, since a remainder of two or three rows would get a whole step of
         the optimiser to itself.
         """
-        size = len(self.transitions)
+        size = len(self.advantages)
         order = np.random.permutation(size)
         batches = -(-size // (batch_size or size))
 
@@ -149,33 +143,20 @@ class DecisionBuffer:
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(array, device=self.device)
 
-    def _take_rows(self) -> None:
+    def _take_rows(self, numbers: np.ndarray) -> None:
         table = each(lambda *parts: np.concatenate(parts), *self._chunks)
-        taken = take(table, np.array([self._rows.pop(t) for t in self.transitions]))
+        rows = find(numbers, table["numbers"])
+        taken = take(table, rows)
         self.observations, self.actions = taken["inputs"], taken["actions"]
         self.log_probs, self.masks = taken["log_probs"], taken["masks"]
-        self._chunks = [take(table, np.array(list(self._rows.values()), int))]
-        self._rows = dict(zip(self._rows, count()))
-        self._size = len(self._rows)
-
-    def _running_returns(self, owners: list[Any], discounts: list[float]) -> np.ndarray:
-        """Each life's discounted sum of the rewards so far, whose spread scales the rewards."""
-        returns = []
-        for t, owner, discount in zip(self.transitions, owners, discounts, strict=True):
-            returns.append(self._running.pop(owner, 0.0) * discount + t.reward)
-            if not (t.terminated or t.truncated):
-                self._running[owner] = returns[-1]
-        return np.array(returns)
+        waiting = np.ones(len(table["numbers"]), bool)
+        waiting[rows] = waiting[: self._abandoned] = False
+        self._chunks, self._arrived = [take(table, waiting)], []
+        self.complete = self._abandoned = 0
 
 
-def _successors(transitions: list[Transition], owners: list[Any]) -> list[int]:
-    """For each transition, the row of the next one in the same life, or -1 if it is not here."""
-    successors = [-1] * len(transitions)
-    latest: dict[Any, int] = {}
-    for row, (t, owner) in enumerate(zip(transitions, owners, strict=True)):
-        previous = latest.pop(owner, None)
-        if previous is not None:
-            successors[previous] = row
-        if not (t.terminated or t.truncated):
-            latest[owner] = row
-    return successors
+def find(wanted: np.ndarray, column: np.ndarray) -> np.ndarray:
+    """For each of `wanted`, the row of `column` that holds it, or -1."""
+    order = np.argsort(column)
+    rows = order[np.searchsorted(column, wanted, sorter=order).clip(max=len(column) - 1)]
+    return np.where(column[rows] == wanted, rows, -1)

@@ -1,29 +1,33 @@
 """SB3's PPO, collecting real decisions only."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.distributions import CategoricalDistribution
+from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor
 
 from marl_nb.core import resources
-from marl_nb.core.lifecycle import Transition
-from marl_nb.sb3.arrays import Arrays, from_zero, stack_observations, take
+from marl_nb.core.kinds import by_clock
+from marl_nb.play.collector import Collector
+from marl_nb.sb3 import storage
+from marl_nb.sb3.acting import choose, refuse_lost_normalizer, within_bounds
+from marl_nb.sb3.arrays import Arrays, Rows, take
 from marl_nb.sb3.buffer import DecisionBuffer
 from marl_nb.sb3.callbacks import DecisionBar
-from marl_nb.sb3.categorical import LeanCategorical
-from marl_nb.sb3.masks import as_rows, masking
+from marl_nb.sb3.distributions import LeanCategorical, masked
 from marl_nb.sb3.normalizer import Normalizer
-from marl_nb.sb3.update import update
-from marl_nb.sb3.vec_env import WHAT_TO_USE, AgentVecEnv, Decisions
+from marl_nb.sb3.team import TeamBuffer, TeamCritic
+from marl_nb.sb3.update import output_layer, update
+from marl_nb.sb3.vec_env import WHAT_TO_USE, AgentVecEnv, Due
 
 CRITIC_ROWS = 512
 """The critic values a rollout this many rows at a time, which bounds its memory on images."""
@@ -33,11 +37,7 @@ class SharedPPO(PPO):
     """One policy for every agent of an `AgentVecEnv`. It takes the arguments of `PPO`.
 
     `n_steps` counts environment steps per copy, and `total_timesteps` counts decisions. A step
-    brings many decisions, so the defaults of `n_steps` and `batch_size` are not those of `PPO`.
-
-    With `discount="decision"`, a sleep of any length costs one gamma. With `"clock"`, it costs
-    one for each step. `normalize_observations` and `normalize_rewards` stand for `VecNormalize`,
-    and their statistics are saved with the model.
+    brings many decisions, so some defaults are not those of `PPO`. docs/sb3.md has the new ones.
     """
 
     rollout_buffer: DecisionBuffer  # type: ignore[assignment]
@@ -47,16 +47,22 @@ class SharedPPO(PPO):
         self,
         policy: Any,
         env: VecEnv | None,
-        learning_rate: float | Schedule = 3e-4,
+        learning_rate: float | Schedule = 2e-3,
         n_steps: int = 32,
         batch_size: int = 256,
+        n_epochs: int = 4,
         *args: Any,
-        discount: str = "decision",
+        discount: str = "clock",
+        objective: str = "own",
         normalize_observations: bool = False,
-        normalize_rewards: bool = False,
+        normalize_rewards: bool = True,
         **kwargs: Any,
     ) -> None:
-        self.discount = discount
+        if kwargs.get("rollout_buffer_class") or kwargs.get("rollout_buffer_kwargs"):
+            raise ValueError("SharedPPO needs its own rollout buffer: leave that argument out.")
+        self.discount, self.objective = discount, objective
+        self.agent_space: Any = None
+        """An agent's observation space, of which `observation_space` is the network's form."""
         self.normalize_observations = normalize_observations
         self.normalize_rewards = normalize_rewards
         if env is not None:
@@ -64,7 +70,8 @@ class SharedPPO(PPO):
         with warnings.catch_warnings():
             # PPO takes a rollout for n_steps * copies rows, and warns if they divide unevenly.
             warnings.filterwarnings("ignore", "You have specified a mini-batch size")
-            super().__init__(policy, env, learning_rate, n_steps, batch_size, *args, **kwargs)  # type: ignore[arg-type]
+            sizes = n_steps, batch_size, n_epochs
+            super().__init__(policy, env, learning_rate, *sizes, *args, **kwargs)  # type: ignore[arg-type]
 
     @staticmethod
     def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -81,18 +88,22 @@ class SharedPPO(PPO):
         return env
 
     def _setup_model(self) -> None:
-        if self.discount not in ("decision", "clock"):
-            raise ValueError(f'discount must be "decision" or "clock", not {self.discount!r}.')
+        self.by_clock = by_clock(self.discount)
+        if self.objective not in ("own", "team"):
+            raise ValueError(f'objective must be "own" or "team", not {self.objective!r}.')
         for name in ("n_steps", "batch_size", "n_epochs"):
             if getattr(self, name) < 1:
                 raise ValueError(f"{name} must be at least 1, not {getattr(self, name)}.")
-        if self.rollout_buffer_class not in (None, DecisionBuffer) or self.rollout_buffer_kwargs:
-            raise ValueError("SharedPPO needs its own rollout buffer: leave that argument out.")
-        self.rollout_buffer_class = DecisionBuffer  # type: ignore[assignment]
+        team = self.objective == "team"
+        self.rollout_buffer_class = TeamBuffer if team else DecisionBuffer  # type: ignore[assignment]
         # torch counts the host's cores, and crawls in a container that may use only a few.
         torch.set_num_threads(min(torch.get_num_threads(), resources.cpus()))
         super()._setup_model()
+        self._take_spaces()
         self.normalizer = Normalizer(self.observation_space)
+        self.team_critic = TeamCritic(self.policy) if team else None
+        if self.normalize_rewards:  # or its first guesses would drown small rewards
+            output_layer(self.policy).weight.data.zero_()
 
         if type(self.policy.action_dist) is CategoricalDistribution:
             self.policy.action_dist = LeanCategorical(self.policy.action_dist.action_dim)
@@ -103,6 +114,28 @@ class SharedPPO(PPO):
             fused: dict[str, Any] = {"fused": True}
             groups = [group | fused for group in adam.param_groups]
             self.policy.optimizer = torch.optim.Adam(groups, **adam.defaults | fused)
+
+    def _take_spaces(self) -> None:
+        if self.env is not None:
+            self.agent_space = self.env.unwrapped.rows.seen  # type: ignore[attr-defined]
+        seen = self.observation_space if self.agent_space is None else self.agent_space
+        self.rows = Rows(seen, self.action_space)
+        self._observed: Due | None = None
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed everything. A model that has been trained gets new episodes, not its first again."""
+        super().set_random_seed(resumed(seed, self.num_timesteps))
+
+    def set_env(self, env: Any, force_reset: bool = True) -> None:
+        """Go on with another `AgentVecEnv`, which may have another number of copies."""
+        before, self.n_envs = self.n_envs, self._wrap_env(env).num_envs
+        try:
+            super().set_env(env, force_reset)
+        except ValueError:
+            self.n_envs = before
+            raise
+        self._take_spaces()
+        self.rollout_buffer.clear()
 
     def learn(
         self,
@@ -123,69 +156,106 @@ class SharedPPO(PPO):
         if bar:
             callback = CallbackList([self._init_callback(callback), bar])
         try:
-            return super().learn(
-                total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps
-            )
-        except BaseException:
-            # A step may be half taken, so the next call starts from fresh episodes.
-            self._last_obs = None
-            self.rollout_buffer.clear()
+            with self.recovering():
+                return super().learn(
+                    total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps
+                )
+        finally:
             if bar and hasattr(bar, "pbar"):
                 bar.pbar.close()
+
+    @contextmanager
+    def recovering(self) -> Iterator[None]:
+        """Train within this block. Wherever it is broken off, training can start again."""
+        try:
+            with torch.enable_grad():
+                yield
+        except (Exception, KeyboardInterrupt):
+            self._last_obs = None  # a step may be half taken, so go on with fresh episodes
+            self.rollout_buffer.clear()
+            for network in filter(None, (self.policy, self.team_critic)):
+                states = network.optimizer.state.values()
+                if len({len(state) for state in states}) > 1:  # in the middle of its first step
+                    network.optimizer.state.clear()
             raise
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        self.attach(self.env.unwrapped.collector)  # type: ignore[union-attr]
+        return super()._setup_learn(*args, **kwargs)
+
+    def attach(self, collector: Collector) -> None:
+        """Tell the collector what this model needs in its records."""
+        self.by_clock = by_clock(self.discount) and collector.has_clock
+        team = self.objective == "team"
+        collector.configure(gamma=self.gamma, by_clock=self.by_clock, members=team)
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int
     ) -> bool:
-        """Step every copy `n_rollout_steps` times, and prepare the complete transitions."""
+        """Step every copy `n_rollout_steps` times, and prepare the decisions that are complete."""
         agents: Any = env.unwrapped
-        by_clock = self.discount == "clock"
-        for copy in agents.copies:
-            copy.books.discount = self.gamma if by_clock else 1.0
-        self.policy.set_training_mode(False)
+        self.attach(agents.collector)
         rollout_buffer.reset()
         callback.on_rollout_start()
-
         for n_steps in range(n_rollout_steps):
-            if self._last_obs is not agents.decisions:  # someone else played them, to evaluate
+            if self._last_obs is not agents.due:  # someone else played them, to evaluate
                 self._last_obs = env.reset()
-            due = self._last_obs
-            if not due.closed:
+            if self._last_obs is not self._observed:
                 rollout_buffer.abandon()
-            if self.use_sde:
-                self._share_out_noise(agents, n_steps)
-            inputs, actions, log_probs, clipped_actions = self._decide(due)
-            new_obs, rewards, dones, infos = env.step(clipped_actions)
-            rollout_buffer.add(due, inputs, actions, log_probs, new_obs)
-            self._last_obs = new_obs
-            self.num_timesteps += len(actions)
-            self._update_info_buffer(agents.infos)  # VecMonitor's would lack our figures
+                rollout_buffer.observe(self._last_obs.step, self)
+            actions = clipped_actions = self.decide(self._last_obs, n_steps)
+            new_obs, rewards, dones, infos = env.step(actions)
+            rollout_buffer.observe(new_obs.step, self)
+            self._last_obs = self._observed = new_obs
+            self.ep_info_buffer.extend(agents.episodes)  # type: ignore[union-attr]
             callback.update_locals(locals())
             if not callback.on_step():
                 return False
-
-        # A handful of transitions would make a wild update: they wait for the next rollout.
-        enough = min(self.batch_size, n_rollout_steps * env.num_envs)
-        if rollout_buffer.complete >= (enough if self.num_timesteps < self._total_timesteps else 1):
-            rollout_buffer.prepare(
-                self._value_of,
-                self._value_after,
-                self.gamma,
-                self.gae_lambda,
-                by_clock,
-                self.normalizer if self.normalize_rewards else None,
-            )
+        self.prepare(last=self.num_timesteps >= self._total_timesteps)
         callback.on_rollout_end()
         return True
 
+    @torch.no_grad()
+    def decide(self, due: Due, n_steps: int) -> np.ndarray:
+        """Draw an action for each decision, at this step of a rollout, and keep it in the buffer."""
+        policy, decisions = self.policy, due.step.due
+        if self.use_sde:
+            self._share_out_noise(decisions.copy, n_steps)
+        if not decisions.number:
+            return np.empty(0)
+        if policy.training:
+            policy.set_training_mode(False)
+        inputs = self.inputs(due.observations, learn=True)
+        distribution = policy.get_distribution(obs_as_tensor(inputs, self.device))
+        distribution = masked(distribution, due.masks)
+        drawn = distribution.sample()
+        actions, log_probs = drawn.cpu().numpy(), distribution.log_prob(drawn).cpu().numpy()
+        self.rollout_buffer.add(decisions.number, inputs, due.masks, actions, log_probs)
+        self.num_timesteps += len(actions)
+        return within_bounds(policy, actions)
+
+    def prepare(self, last: bool) -> None:
+        """End a rollout. A handful of decisions would make a wild update: they wait for more."""
+        enough = 1 if last else min(self.batch_size, self.n_steps * self.n_envs)
+        if self.rollout_buffer.complete >= enough:
+            self.rollout_buffer.prepare(self)
+
     def train(self) -> None:
         """One PPO update, under the masks that the decisions were made with."""
-        if self.rollout_buffer.transitions:
-            self.policy.set_training_mode(True)
-            self._update_learning_rate(self.policy.optimizer)
-            for name, value in update(self).items():
-                self.logger.record(f"train/{name}", value)
-            self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        buffer = self.rollout_buffer
+        if not len(buffer.advantages):
+            return
+        self.policy.set_training_mode(True)
+        self._update_learning_rate(self.policy.optimizer)
+        sizes = np.maximum(abs(buffer.returns), abs(buffer.values), dtype=np.float64)
+        unit = float(np.sqrt(np.mean(sizes**2))) if self.normalize_rewards else 1.0
+        unit = unit if unit > 1e-20 else 1.0
+        figures = update(self, unit)
+        if isinstance(buffer, TeamBuffer):
+            figures["value_loss"] = buffer.fit_critic(self, unit)
+        for name, value in figures.items():
+            self.logger.record(f"train/{name}", value)
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
     def predict(
         self,
@@ -199,18 +269,30 @@ class SharedPPO(PPO):
 
         A mask in the observation is honoured. Pass one that came in an info as `action_masks`.
         """
-        if isinstance(observation, Decisions):
-            if not observation.transitions:
+        if isinstance(observation, Due):
+            if not observation.step.due.number:
                 return np.empty((0, *(self.action_space.shape or ()))), state
-            observation, action_masks = observation.observations, observation.masks
-        elif action_masks is None and isinstance(observation, Mapping):
-            action_masks = observation.get("action_mask")
-        masks = None if action_masks is None else as_rows(action_masks, self.action_space)
-        with masking(self.policy, masks):
-            actions, state = super().predict(
-                self._inputs(observation), state, episode_start, deterministic
-            )
-        return self._in_action_space(actions), state
+            rows, allowed, batched = observation.observations, observation.masks, True
+        else:
+            if action_masks is None and isinstance(observation, Mapping):
+                action_masks = observation.get("action_mask")
+            rows, allowed, batched = self.rows.one_or_many(observation, action_masks)
+        actions = choose(self.policy, self.inputs(rows), allowed, deterministic)
+        return actions if batched else actions.squeeze(0), state
+
+    def inputs(self, observations: Arrays, learn: bool = False) -> Arrays:
+        """Rows of observations as the networks get them. With `learn`, they count as seen."""
+        if self.normalize_observations:
+            return self.normalizer.scale(observations, learn)
+        return observations
+
+    @torch.no_grad()
+    def value_of(self, inputs: Arrays) -> np.ndarray:
+        """The critic's value of each row of `inputs`."""
+        size = len(next(iter(inputs.values())) if isinstance(inputs, dict) else inputs)
+        parts = (take(inputs, slice(at, at + CRITIC_ROWS)) for at in range(0, size, CRITIC_ROWS))
+        values = [self.policy.predict_values(obs_as_tensor(part, self.device)) for part in parts]
+        return torch.cat(values).flatten().cpu().numpy()
 
     def dump_logs(self, iteration: int = 0) -> None:
         """Log SB3's figures, the active share and the mean length of a life."""
@@ -224,77 +306,52 @@ class SharedPPO(PPO):
             self.logger.record("rollout/life_len_mean", agent_steps / lives)
         super().dump_logs(iteration)
 
-    def _decide(self, due: Decisions) -> tuple[Arrays, np.ndarray, np.ndarray, np.ndarray]:
-        """The network's inputs, its actions, their log-probabilities, and the actions to send."""
-        if not due.transitions:
-            return None, np.empty(0), np.empty(0), np.empty(0)
-        inputs = self._inputs(due.observations, learn=True)
-        with torch.no_grad(), masking(self.policy, due.masks):
-            distribution = self.policy.get_distribution(obs_as_tensor(inputs, self.device))
-            drawn = distribution.sample()
-            log_probs = distribution.log_prob(drawn).cpu().numpy()
-        actions = drawn.cpu().numpy()
-        space = self.action_space
-        sent = actions.reshape(-1, *(space.shape or ()))
-        if self.policy.squash_output:
-            sent = self.policy.unscale_action(sent)
-        elif isinstance(space, spaces.Box):
-            sent = sent.clip(space.low, space.high)
-        return inputs, actions, log_probs, self._in_action_space(sent)
-
-    def _share_out_noise(self, agents: AgentVecEnv, n_steps: int) -> None:
+    def _share_out_noise(self, copies: list[int], n_steps: int) -> None:
         """gSDE draws a noise matrix for each row. Here a copy's agents keep one between them."""
         noise: Any = self.policy.action_dist
         if n_steps == 0 or (self.sde_sample_freq > 0 and n_steps % self.sde_sample_freq == 0):
-            self.policy.reset_noise(agents.num_envs)
+            self.policy.reset_noise(self.n_envs)
             self._noise = noise.exploration_matrices.detach()
-        copy_of_row = [i for i, copy in enumerate(agents.copies) for _ in copy.books.moment.acting]
-        noise.exploration_matrices = self._noise[copy_of_row]
-
-    def _inputs(self, observations: Arrays, learn: bool = False) -> Arrays:
-        inputs = from_zero(observations, self.observation_space)
-        if self.normalize_observations:
-            return self.normalizer.scale_observations(inputs, learn=learn)
-        return inputs
-
-    def _in_action_space(self, actions: np.ndarray) -> np.ndarray:
-        space = self.action_space
-        return np.asarray(actions + getattr(space, "start", 0), space.dtype)
-
-    def _value_of(self, inputs: Arrays) -> np.ndarray:
-        size = len(next(iter(inputs.values())) if isinstance(inputs, dict) else inputs)
-        parts = (take(inputs, slice(at, at + CRITIC_ROWS)) for at in range(0, size, CRITIC_ROWS))
-        with torch.no_grad():
-            values = [self.policy.predict_values(obs_as_tensor(p, self.device)) for p in parts]
-        return torch.cat(values).flatten().cpu().numpy()
-
-    def _value_after(self, transitions: list[Transition]) -> np.ndarray:
-        observations = stack_observations(
-            [t.next_observation for t in transitions],
-            self.observation_space,
-            lambda row: (transitions[row].step + transitions[row].elapsed, transitions[row].agent),
-        )
-        return self._value_of(self._inputs(observations))
+        noise.exploration_matrices = self._noise[copies]
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
         # The last rollout overshoots, and a linear schedule would give a negative learning rate.
         self._current_progress_remaining = max(0.0, 1.0 - num_timesteps / total_timesteps)
 
-    def set_env(self, env: Any, force_reset: bool = True) -> None:
-        """Go on with another `AgentVecEnv`, which may have another number of copies."""
-        before, self.n_envs = self.n_envs, self._wrap_env(env).num_envs
-        try:
-            super().set_env(env, force_reset)
-        except ValueError:
-            self.n_envs = before
-            raise
+    def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
+        """Write SB3's usual zip. If that fails or is interrupted, an older file stays whole."""
+        with storage.writing(path) as file:
+            super().save(file, exclude, include)
+
+    @classmethod
+    def load(cls, path: Any, env: Any = None, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
+        """Open the zip of a `SharedPPO`, or of a stock `PPO`. Episodes start afresh."""
+        model = super().load(storage.source(path), env, *args, **kwargs | {"force_reset": False})
+        refuse_lost_normalizer(model)
+        model._last_obs = model._last_original_obs = None
+        return model
+
+    def get_parameters(self) -> dict[str, dict]:
+        return storage.pack(self, super().get_parameters())
+
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: Any = "auto"
+    ) -> None:
+        parameters = load_path_or_dict
+        if not isinstance(parameters, dict):
+            file = storage.source(parameters)
+            parameters = load_from_zip_file(file, load_data=False, device=device)[1]
+        super().set_parameters(storage.unpack(self, parameters), exact_match, device)
 
     def _excluded_save_params(self) -> list[str]:
         # Nothing of ours is pickled, so a saved model does not depend on this package's layout.
-        ours = ["_last_obs", "_noise", "normalizer", "rollout_buffer_class"]
-        return super()._excluded_save_params() + ours
+        state = ["_last_obs", "_observed", "_noise", "by_clock"]
+        parts = ["rows", "normalizer", "team_critic", "rollout_buffer_class"]
+        return super()._excluded_save_params() + state + parts
 
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        state_dicts, variables = super()._get_torch_save_params()
-        normalizes = self.normalize_observations or self.normalize_rewards
-        return state_dicts + ["normalizer"] * normalizes, variables
+
+def resumed(seed: int | None, decisions: int) -> int | None:
+    """The seed to go on with after so many decisions."""
+    if seed is None or not decisions:
+        return seed
+    return int(np.random.SeedSequence([seed, decisions]).generate_state(1)[0]) // 2

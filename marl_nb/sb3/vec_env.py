@@ -1,8 +1,7 @@
 """Several copies of a parallel environment, seen as one row for each agent that acts."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from numbers import Integral
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,13 +11,11 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
-from marl_nb.core.kinds import EnvFactory, layers, make_trainable
-from marl_nb.core.lifecycle import Transition
-from marl_nb.sb3.arrays import Arrays, is_flat_multi_discrete, network_space, stack_observations
-from marl_nb.sb3.copies import Copy, SharedSpaces
-from marl_nb.sb3.masks import stack_masks
-
-MAX_COPIES = 4096
+from marl_nb.core.kinds import EnvFactory, layers
+from marl_nb.play.collector import Collector
+from marl_nb.play.records import Scoreboard, Step
+from marl_nb.play.shared_spaces import SharedSpaces
+from marl_nb.sb3.arrays import Arrays, Rows, check_action_space
 
 WHAT_TO_USE = (
     "AgentVecEnv has one row for each agent that acts, so its rows change hands from step to "
@@ -30,7 +27,7 @@ WHAT_TO_USE = (
 
 
 @dataclass(eq=False, repr=False)
-class Decisions(dict):
+class Due(dict):
     """What `AgentVecEnv` gives as its observation: the decisions that are due, in all copies.
 
     `SharedPPO.predict` takes it whole. Code that assumes one lasting row per environment would
@@ -38,13 +35,16 @@ class Decisions(dict):
     to get past SB3's type checks, as far as that refusal.
     """
 
+    step: Step
     observations: Arrays
     masks: np.ndarray | None
-    transitions: list[Transition]
-    """For each row, the transition that begins with this decision."""
-    closed: list[tuple[int, list[Transition]]] = field(default_factory=list)
-    """For each copy, its episode's number and the transitions that the last step completed.
-    Empty after a reset."""
+
+    @classmethod
+    def of(cls, step: Step, rows: Rows) -> "Due":
+        """`step`'s decisions, as a network's rows."""
+        due = step.due
+        observations = rows.observations(due.observation, due.step, due.agent)
+        return cls(step, observations, rows.masks(due.mask, due.step, due.agent))
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(WHAT_TO_USE)
@@ -53,144 +53,128 @@ class Decisions(dict):
     copy = _refuse
 
     def __repr__(self) -> str:
-        return f"<Decisions of {[t.agent for t in self.transitions]}>"
+        return f"<Decisions of {self.step.due.agent}>"
 
 
 class AgentVecEnv(VecEnv):
-    """`copies` environments from `make_env`, stepped together in this process, for `SharedPPO`.
+    """`copies` environments from `make_env`, stepped together, for `SharedPPO`.
 
-    `reset` and `step` give `Decisions`, and `step` takes one action for each of its rows.
+    `reset` and `step` give the decisions that are `Due`, and `step` takes an action for each.
     Rewards, dones and infos have one entry for each copy: its team's reward, whether its episode
     ended, and its agents' infos under "agents". So SB3's `evaluate_policy` and `EvalCallback`
-    measure team return. With `max_steps`, episodes are cut off there.
+    measure team return. With `max_steps`, episodes are cut off there. With `workers`, the
+    copies are stepped in that many other processes.
     """
 
     def __init__(
-        self, make_env: EnvFactory, copies: int = 1, *, max_steps: int | None = None
+        self,
+        make_env: EnvFactory,
+        copies: int = 1,
+        *,
+        max_steps: int | None = None,
+        workers: int = 0,
     ) -> None:
-        if not isinstance(copies, Integral) or not 1 <= copies <= MAX_COPIES:
-            raise ValueError(f"copies must be a whole number from 1 to {MAX_COPIES}: {copies!r}.")
-        self.envs: list[ParallelEnv] = [make_trainable(make_env)]
-        shared = SharedSpaces(self.envs[0])
-        observation_space = network_space(shared.observation)
-        _check_action_space(shared.action)
-        self.envs += [make_trainable(make_env) for _ in range(copies - 1)]
-        if len({id(list(layers(env))[-1]) for env in self.envs}) < copies:
-            raise ValueError(
-                "make_env returned the same environment twice. It must build a fresh one on each "
-                "call: lambda: MyEnv(), not lambda: env."
-            )
-        self.copies: list[Copy] = [Copy(env, max_steps) for env in self.envs]
-        for copy in self.copies:
-            copy.spaces = shared
-        self.decisions: Decisions | None = None
+        self.collector = Collector(make_env, copies, workers, max_steps)
+        (shared,) = self.collector.visit(SharedSpaces, [0])
+        self.collector.configure(admit=shared.admit)
+        _, observation_space, action_space = shared.teams[None]
+        self.rows = Rows(observation_space, action_space)
+        check_action_space(action_space)
+        self.due: Due | None = None
         """What `reset` or `step` last returned. None if they failed, or were never called."""
-        self.infos: list[dict[str, Any]] = []
-        """The infos of the last step, before any wrapper changed them."""
-        super().__init__(copies, observation_space, shared.action)
+        self.episodes: list[dict[str, float]] = []
+        """The figures of the episodes that the last step ended."""
+        self._scores = Scoreboard()
+        super().__init__(copies, self.rows.space, action_space)
+
+    @property
+    def envs(self) -> list[ParallelEnv]:
+        """The environments in this process. Reach those in workers with `get_attr`."""
+        return [env for group in self.collector.workers.local for env in group.envs.values()]
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
         """From the next `reset`, give every episode of every copy its own seed, drawn from this."""
         self._seeds = np.random.SeedSequence(seed).generate_state(self.num_envs).tolist()
         return self._seeds
 
-    def reset(self) -> Decisions:
+    def reset(self) -> Due:
         """Start a new episode in every copy."""
-        self.decisions = None
-        for copy, seed, options in zip(self.copies, self._seeds, self._options, strict=True):
-            if seed is not None:
-                copy.seeds = np.random.default_rng(seed)
-            copy.reset(options or None)
+        self.due = None
+        step = self.collector.reset(self._seeds, self._options)
         self._reset_seeds()
         self._reset_options()
-        self.decisions = self._due()
-        return self.decisions
+        return self._report(step)[0]
 
     def step_async(self, actions: np.ndarray) -> None:
-        if self.decisions is None:
+        if self.due is None:
             raise RuntimeError("Call reset before step.")
-        if len(actions) != len(self.decisions.transitions):
+        if len(actions) != (wanted := len(self.due.step.due.agent)):
             raise ValueError(
-                f"{len(self.decisions.transitions)} agents act now, but {len(actions)} actions "
-                f"were given. {WHAT_TO_USE}"
+                f"{wanted} agents act now, but {len(actions)} actions were given. {WHAT_TO_USE}"
             )
-        space = self.action_space
-        array = np.array(actions, space.dtype).reshape(-1, *(space.shape or ()))
-        self._actions = array.tolist() if isinstance(space, spaces.Discrete) else array
+        self._actions = as_list(actions, self.action_space)
 
-    def step_wait(self) -> tuple[Decisions, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        self.decisions = None
-        actions = iter(self._actions)
-        closed, rewards, dones, infos = [], [], [], []
-        for copy in self.copies:
-            episode, acting = copy.episode, copy.books.moment.acting
-            moment, info = copy.step(dict(zip(acting, actions, strict=False)))
-            closed.append((episode, moment.closed))
-            rewards.append(moment.team_reward)
-            dones.append(moment.over)
-            infos.append(info)
-        self.decisions = self._due()
-        self.decisions.closed, self.infos = closed, infos
-        return self.decisions, np.array(rewards), np.array(dones), infos
+    def step_wait(self) -> tuple[Due, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        self.due = None
+        return self._report(self.collector.step(self._actions))
 
-    def _due(self) -> Decisions:
-        due: list[Transition] = []
-        masks: list[Any] = []
-        for copy in self.copies:
-            moment = copy.books.moment
-            due += map(copy.books.open.__getitem__, moment.acting)
-            masks += map(moment.mask, moment.acting)
-
-        def whose(row: int) -> tuple[int, Any]:
-            return due[row].step, due[row].agent
-
-        return Decisions(
-            stack_observations([t.observation for t in due], self.observation_space, whose),
-            stack_masks(masks, self.action_space, whose),
-            due,
-        )
+    def _report(self, step: Step) -> tuple[Due, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        rewards, dones, infos, self.episodes = [], [], [], []
+        for tick in step.ticks:
+            figures = self._scores.add(tick)
+            if tick.time:
+                rewards.append(sum(tick.paid.values(), 0.0))
+                dones.append(tick.over)
+                infos.append({"agents": tick.infos})
+            if figures:
+                self.episodes.append(figures)
+                infos[-1]["episode"] = figures
+        self.due = Due.of(step, self.rows)
+        return self.due, np.array(rewards), np.array(dones), infos
 
     def close(self) -> None:
-        self.env_method("close")
+        self.collector.close()
 
     def get_images(self) -> Sequence[np.ndarray | None]:
         return self.env_method("render")
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        if attr_name == "render_mode":  # SB3 asks for it, and many environments have none
-            return [getattr(env, attr_name, None) for env in self._holders(attr_name, indices)]
-        return [getattr(env, attr_name) for env in self._holders(attr_name, indices)]
+        default = [None] * (attr_name == "render_mode")  # SB3 asks, and many environments have none
+        return self._visit(attr_name, lambda env: getattr(env, attr_name, *default), indices)
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        for env in self._holders(attr_name, indices):
-            setattr(env, attr_name, value)
+        self._visit(attr_name, lambda env: setattr(env, attr_name, value), indices)
 
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
-        return [method(*args, **kwargs) for method in self.get_attr(method_name, indices)]
+        def call(env: Any) -> Any:
+            return getattr(env, method_name)(*args, **kwargs)
+
+        return self._visit(method_name, call, indices)
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
-        return [
-            wrapper_class is Monitor  # each episode's figures are in its last info, as with one
-            or any(isinstance(layer, wrapper_class) for layer in layers(self.envs[index]))
-            for index in self._get_indices(indices)
-        ]
-
-    def _holders(self, name: str, indices: VecEnvIndices) -> list[Any]:
-        """For each copy, the outermost layer that has the attribute itself, else the innermost."""
-        stacks = [list(layers(self.envs[index])) for index in self._get_indices(indices)]
-        return [next((env for env in stack if name in dir(env)), stack[-1]) for stack in stacks]
-
-
-def _check_action_space(space: spaces.Space[Any]) -> None:
-    if not (
-        isinstance(space, spaces.Discrete)
-        or is_flat_multi_discrete(space)
-        or (isinstance(space, spaces.MultiBinary) and isinstance(space.n, int))
-        or (isinstance(space, spaces.Box) and space.is_bounded())
-    ):
-        raise ValueError(
-            f"SB3's PPO cannot act in the space {space}. Use a Discrete, a Box with finite "
-            "bounds, or a flat MultiDiscrete or MultiBinary."
+        copies = self._copies(indices)
+        if wrapper_class is Monitor:  # each episode's figures are in its last info, as with one
+            return [True] * len(copies)
+        return self.collector.visit(
+            lambda env: any(isinstance(layer, wrapper_class) for layer in layers(env)), copies
         )
+
+    def _visit(self, name: str, use: Callable[[Any], Any], indices: VecEnvIndices) -> list[Any]:
+        """Use each copy's outermost layer that has the attribute itself, else its innermost."""
+
+        def visit(env: ParallelEnv) -> Any:
+            stack = list(layers(env))
+            return use(next((layer for layer in stack if name in dir(layer)), stack[-1]))
+
+        return self.collector.visit(visit, self._copies(indices))
+
+    def _copies(self, indices: VecEnvIndices) -> list[int]:
+        return [range(self.num_envs)[index] for index in self._get_indices(indices)]
+
+
+def as_list(actions: Any, space: spaces.Space[Any]) -> list[Any]:
+    """A batch of actions as one value of `space` for each row."""
+    array = np.array(actions, space.dtype).reshape(-1, *(space.shape or ()))
+    return array.tolist() if isinstance(space, spaces.Discrete) else list(array)

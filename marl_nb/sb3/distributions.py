@@ -1,9 +1,27 @@
-"""SB3's distribution for Discrete actions, without the cost of `torch.distributions`."""
+"""SB3's action distributions: under masks, and without the cost of `torch.distributions`."""
 
-from typing import Self
+from typing import Any, Self
 
 import torch
-from stable_baselines3.common.distributions import CategoricalDistribution
+from stable_baselines3.common.distributions import BernoulliDistribution, CategoricalDistribution
+
+from marl_nb.core.masks import FORBIDDEN
+
+
+def masked(distribution: Any, masks: Any) -> Any:
+    """`distribution`, with no chance left for the actions that the rows of `masks` forbid."""
+    if masks is None:
+        return distribution
+    if isinstance(distribution, LeanCategorical):
+        logits = distribution._log_probs
+    elif isinstance(parts := distribution.distribution, list):
+        logits = torch.cat([part.logits for part in parts], dim=1)
+    else:
+        logits = parts.logits
+    forbidden = ~torch.as_tensor(masks, device=logits.device)
+    if isinstance(distribution, BernoulliDistribution):  # two entries for each bit: for 0, for 1
+        logits, forbidden = logits.masked_fill(forbidden[:, ::2], -FORBIDDEN), forbidden[:, 1::2]
+    return distribution.proba_distribution(logits.masked_fill(forbidden, FORBIDDEN))
 
 
 class LeanCategorical(CategoricalDistribution):
