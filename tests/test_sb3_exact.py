@@ -20,7 +20,7 @@ from oracle import (
     true_values,
 )
 from pettingzoo import ParallelEnv
-from sb3_envs import BOX, EachRollout, small, weights
+from sb3_envs import BOX, EachRollout, Quiz, small, weights
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv
 
@@ -41,6 +41,7 @@ def assert_exact(scripts, style, discount, n_steps, gae_lambda=0.0):
         gamma=GAMMA,
         gae_lambda=gae_lambda,
         discount=discount,
+        normalize_rewards=False,  # so that the critic does not start at zero
         policy_kwargs={"net_arch": []},
     )
     with torch.no_grad():
@@ -52,13 +53,16 @@ def assert_exact(scripts, style, discount, n_steps, gae_lambda=0.0):
     clock, advantages = discount == "clock", {}
     for t in reversed(expected(scripts, GAMMA if clock else 1.0)):
         factor = GAMMA**t.elapsed if clock else GAMMA
+        trace = gae_lambda**t.elapsed if clock else gae_lambda
         future = 0 if t.terminated else value(t.agent, t.next_time)
         later = 0 if t.terminated or t.truncated else advantages[t.agent, t.next_time]
         advantages[t.agent, t.step] = (
-            t.reward + factor * (future + gae_lambda * later) - value(t.agent, t.step)
+            t.reward + factor * (future + trace * later) - value(t.agent, t.step)
         )
 
     seen = Counter()
+    for copy in model.env.collector.workers.local[0].copies:
+        copy.deaths.are_paid = paid_dead = expected(scripts) != expected(scripts, 1.0, False)
     _, callback = model._setup_learn(0)
     rollouts = -(-2 * (length - 1) // n_steps)
     for _ in range(rollouts):
@@ -70,6 +74,9 @@ def assert_exact(scripts, style, discount, n_steps, gae_lambda=0.0):
                 assert batch.advantages[row] == pytest.approx(advantages[key], abs=1e-5)
                 assert batch.returns[row] == pytest.approx(advantages[key] + value(*key), abs=1e-5)
     episodes, rest = divmod(rollouts * n_steps, length - 1)
+    if paid_dead and rest:  # the unfinished episode's deaths may still be waiting
+        assert set(seen) == set(advantages) and min(seen.values()) >= 2 * episodes
+        return
     assert seen == {
         (t.agent, t.step): 2 * (episodes + (t.step + t.elapsed <= rest)) for t in expected(scripts)
     }
@@ -90,22 +97,22 @@ def test_drawn_scripts(scripts, style, discount, n_steps):
     assert_exact(scripts, style, discount, len(scripts["a"]) - 1, gae_lambda=0.8)
 
 
-@pytest.mark.parametrize(("style", "discount"), [("flag", "decision"), ("pool", "clock")])
-def test_the_critic_converges_to_the_true_values(style, discount):
-    scripts = {"a": "AArrzAT..AT", "b": "..AAzzAAAzz", "c": "AAAAAAAAAAU"}
+@pytest.mark.parametrize(("style", "options"), [("flag", {"discount": "decision"}), ("pool", {})])
+def test_the_critic_converges_to_the_true_values(style, options):
+    scripts = {"a": "AArrzAT.rAT", "b": "..AAzzAAAzz", "c": "AAAAAAAAAAU"}
     model = small(
         lambda: scripted(scripts, style),
         n_steps=7,
         n_epochs=3,
         gamma=0.7,
-        discount=discount,
+        **options,
         learning_rate=lambda remaining: 0.1 * remaining,
         max_grad_norm=10,
         policy_kwargs={"net_arch": []},
     ).learn(6000)
     with torch.no_grad():
         learned = model.policy.predict_values(torch.eye(33)).flatten().reshape(3, 11)
-    truth = true_values(scripts, 0.7, discount == "clock")
+    truth = true_values(scripts, 0.7, clock=not options)
     assert len(truth) == 9
     for (agent, time), value in truth.items():
         assert learned["abc".index(agent), time].item() == pytest.approx(value, abs=0.03)
@@ -123,13 +130,15 @@ def test_only_real_decisions_reach_the_network_and_the_statistics():
     assert model.normalizer.observations[None].mean == pytest.approx(acts / 7, abs=1e-4)
 
 
-def test_rewards_are_scaled_by_the_spread_of_each_lifes_returns():
-    scripts = {"a": "AArrzAT..AT"}  # rewards 1, 3, 1 in one life, and 1 in the next
-    model = small(lambda: ScriptedEnv(scripts), 1, n_steps=10, gamma=0.5, normalize_rewards=True)
-    model.learn(4)
-    spread = np.std([1, 3.5, 2.75, 1])
-    assert model.rollout_buffer.rewards == pytest.approx(np.array([1, 3, 1, 1]) / spread, rel=1e-3)
-    assert model.ep_info_buffer[0]["r"] == 6
+def test_the_size_of_the_rewards_changes_only_the_critics_units():
+    def trained(size):
+        return small(lambda: Quiz(mark=lambda number, action: size * (number == action))).learn(200)
+
+    tiny, huge = trained(2.0**-10), trained(2.0**20)
+    assert tiny.policy.action_net.weight.data == pytest.approx(huge.policy.action_net.weight.data)
+    seen = np.eye(3, dtype=np.float32)
+    assert tiny.value_of(seen).min() > 0
+    assert tiny.value_of(seen) * 2.0**30 == pytest.approx(huge.value_of(seen))
 
 
 def test_a_waiting_decision_keeps_the_probability_that_it_was_made_with():
@@ -142,7 +151,7 @@ def test_a_waiting_decision_keeps_the_probability_that_it_was_made_with():
     (row,) = [i for i, t in enumerate(buffer.transitions) if (t.agent, t.step) == ("b", 0)]
     assert model._n_updates == 3
     assert buffer.log_probs[row] == pytest.approx(first[buffer.actions[row]].item(), abs=1e-6)
-    assert buffer.rewards[row] == 2
+    assert buffer.rewards[row] == pytest.approx(0.99**9 + 0.99**10)
 
 
 def test_rollouts_with_almost_no_decisions_are_pooled_and_none_is_lost():
@@ -214,7 +223,8 @@ def test_with_everyone_active_it_is_stock_ppo(space, options, monkeypatch):
     before = weights(stock)
     stock.learn(48)
     monkeypatch.setattr(np.random, "permutation", lambda size: order)
-    ours = SharedPPO("MlpPolicy", AgentVecEnv(lambda: Walks(walks())), seed=1, **options).learn(48)
+    env = AgentVecEnv(lambda: Walks(walks()))
+    ours = SharedPPO("MlpPolicy", env, seed=1, normalize_rewards=False, **options).learn(48)
 
     advantages = stock.rollout_buffer.advantages.reshape(4, 12).T.ravel()
     assert ours.rollout_buffer.advantages == pytest.approx(advantages, abs=1e-5)

@@ -133,7 +133,7 @@ def test_an_interrupted_model_acts_and_learns_on(where):
 
 
 def test_a_gradient_that_overflows_stops_before_it_ruins_the_model():
-    model = small(lambda: Quiz(mark=lambda n, a: 1e30))
+    model = small(lambda: Quiz(mark=lambda n, a: 1e30), normalize_rewards=False)
     before = weights(model)
     with pytest.raises(FloatingPointError, match="normalize_rewards"):
         model.learn(10)
@@ -145,7 +145,7 @@ def test_saving_keeps_the_normalisation_and_loading_takes_other_copies(tmp_path)
     model.save(tmp_path / "model")
     loaded = SharedPPO.load(tmp_path / "model")
     assert marl_nb.evaluate(offset_quiz, loaded, episodes=3).team.mean == DECISIONS
-    assert loaded.normalizer.returns.var == model.normalizer.returns.var
+    assert (weights(loaded) == weights(model)).all()
     with pytest.raises(ValueError, match="no environment"):
         loaded.learn(1)
     loaded.set_env(AgentVecEnv(offset_quiz, 3))
@@ -261,7 +261,7 @@ def test_what_the_buffer_keeps_does_not_grow():
 
     def look(model):
         buffer = model.rollout_buffer
-        waiting.append(max(len(buffer._chunks[0]["actions"]), len(buffer._running)))
+        waiting.append(len(buffer._chunks[0]["actions"]))
 
     model.learn(400, EachRollout(look))
     assert 0 < max(waiting) <= 4

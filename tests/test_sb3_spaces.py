@@ -318,7 +318,7 @@ def test_knights_archers_zombies_trains_unwrapped():
     def make_env():
         return pettingzoo.make("parallel", "butterfly/knights_archers_zombies-v11", max_cycles=20)
 
-    model, ends = small(make_env, 1, n_steps=24), []
+    model, ends = small(make_env, 1, n_steps=24, normalize_rewards=False), []
     before = weights(model)
     model.learn(90, EachRollout(lambda m: ends.extend(m.rollout_buffer.transitions)))
     assert sum(t.truncated for t in ends) == 4

@@ -41,7 +41,7 @@ def load_policy(checkpoint: str | PathLike[str], policy_of: PolicyOf | None = No
     return modules
 
 
-def rllib_actor(policy: Any, env: ParallelEnv) -> Actor:
+def rllib_actor(policy: Any, env: ParallelEnv, seed: int | None, deterministic: bool) -> Actor:
     """The most likely actions of an algorithm, a `MultiRLModule` or one `RLModule`."""
     if not isinstance(policy, (Algorithm, RLModule)):
         hint = " Call build_algo() on it, and train that." if hasattr(policy, "build_algo") else ""

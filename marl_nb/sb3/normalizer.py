@@ -31,7 +31,7 @@ class Statistics(RunningMeanStd):
 
     @property
     def spread(self) -> np.ndarray:
-        """The standard deviation, widened for outliers. That keeps scaling linear, unlike a clip."""
+        """The standard deviation, widened for outliers. Unlike a clip, that is linear."""
         if self.clips:
             return np.sqrt(self.var + 1e-8)
         furthest = np.maximum(self.high - self.mean, self.mean - self.low)

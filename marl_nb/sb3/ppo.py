@@ -217,7 +217,7 @@ class SharedPPO(PPO):
 
     @torch.no_grad()
     def decide(self, due: Due, n_steps: int) -> np.ndarray:
-        """Draw an action for each decision, at this step of a rollout, and keep it in the buffer."""
+        """Draw an action for each decision, at this step of a rollout, and keep it."""
         policy, decisions = self.policy, due.step.due
         if self.use_sde:
             self._share_out_noise(decisions.copy, n_steps)

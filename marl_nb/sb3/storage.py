@@ -28,7 +28,7 @@ OURS = "shared_ppo"
 
 @contextmanager
 def writing(path: Any) -> Iterator[Any]:
-    """An open file that becomes the zip at `path` if the block completes. A file is used as it is."""
+    """An open file, which becomes the zip at `path` if the block completes."""
     if isinstance(path, io.IOBase):
         yield path
         return

@@ -156,7 +156,7 @@ class TeamBuffer(DecisionBuffer):
                     self._open[tick.copy] = turn
                     continue
                 if tick.cut_off or not tick.over:
-                    # As for one agent, a cut-off that nobody sees bootstraps from the last decision.
+                    # As for one agent, a cut-off that nobody sees bootstraps from the decision.
                     seen = any(member.age == 0 for member in tick.members)
                     turn.next_tick = tick if seen else turn.tick
                 self._arrived.append(turn)
