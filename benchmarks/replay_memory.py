@@ -2,7 +2,8 @@
 
     python benchmarks/replay_memory.py
 
-First the two buffers alone, fed the same episodes. Then a whole process that trains.
+First the two buffers alone, fed the same episodes. Then ours with images, and a whole process
+that trains.
 """
 
 import gc
@@ -19,12 +20,18 @@ from marl_nb.envs import HouseholdEnv
 from marl_nb.rllib.replay import ReplayBuffer
 
 CAPACITY, LENGTH, BATCH = 1200, 24, 128
+PIXELS = 84 * 84 * 3
 AGENTS = ("heat_pump", "battery")
 
 
-def episode(rng: np.random.Generator) -> MultiAgentEpisode:
+def episode(rng: np.random.Generator, images: bool = False) -> MultiAgentEpisode:
+    def seen() -> np.ndarray:  # as the adapter hands it on
+        if images:
+            return rng.integers(256, size=PIXELS).astype(np.float32) / 255
+        return rng.random(7, np.float32)
+
     return MultiAgentEpisode(
-        observations=[{a: rng.random(7, np.float32) for a in AGENTS} for _ in range(LENGTH + 1)],
+        observations=[{a: seen() for a in AGENTS} for _ in range(LENGTH + 1)],
         actions=[dict.fromkeys(AGENTS, 1)] * LENGTH,
         rewards=[{a: rng.random() for a in AGENTS} for _ in range(LENGTH)],
         terminateds=dict.fromkeys([*AGENTS, "__all__"], True),
@@ -59,6 +66,19 @@ def alone(kind: type) -> tuple[list[float], float]:
     return held, (time.process_time() - start) / 30 * 1000
 
 
+def with_images(capacity: int) -> float:
+    """The bytes held for each stored transition's pixel, when the buffer is full."""
+    rng = np.random.default_rng(0)
+    tracemalloc.start()
+    buffer = ReplayBuffer(capacity)
+    for _ in range(capacity // LENGTH + 1):
+        buffer.add([episode(rng, images=True)])
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    return held / len(buffer) / PIXELS
+
+
 def training() -> list[float]:
     """This process's resident megabytes after each capacity's worth of steps."""
     with rllib.session():
@@ -89,4 +109,6 @@ if __name__ == "__main__":
     print(
         f"ours over RLlib's: memory {ours[-1] / theirs[-1]:.2f}, time {our_time / their_time:.3f}"
     )
+    for capacity in (CAPACITY // 10, CAPACITY):
+        print(f"images, capacity {capacity}: {with_images(capacity):.2f} bytes a pixel")
     print(f"training:       {growth(training())}")

@@ -197,6 +197,26 @@ def test_a_module_may_come_late_or_stay_untrained_and_lives_may_be_short(build):
     np.testing.assert_equal(weights(algo)["b"], before["b"])
 
 
+class Counting(ScriptedEnv):
+    taken = []
+
+    def step(self, actions):
+        self.taken.append(actions["a"])
+        return super().step(actions)
+
+
+def test_epsilon_follows_its_schedule_within_one_iteration(build):
+    config = dqn_config(lambda: Counting({"a": "A" * 8 + "T"}))
+    schedule = [(0, 1.0), (199, 1.0), (200, 0.0)]  # not at the edge of a fragment
+    algo = build(config, steps=320, epsilon=schedule, num_steps_sampled_before_learning_starts=999)
+    greedy = q_values(algo, np.eye(9, dtype=np.float32)[:8]).argmax(axis=1)
+    Counting.taken.clear()
+    algo.train()
+    explored = np.array(Counting.taken) != np.tile(greedy, 40)
+    assert 0.3 < explored[:200].mean() < 0.7 and explored[192:200].any()
+    assert not explored[200:].any()
+
+
 def test_a_seed_repeats(build):
     def trained(seed):
         algo = build(dqn_config(HouseholdEnv, lambda agent: agent), seed=seed)

@@ -18,14 +18,14 @@ from ray.rllib.utils.replay_buffers import MultiAgentPrioritizedEpisodeReplayBuf
 from marl_nb.rllib.replay import ReplayBuffer
 
 
-def episode(length, start=0, agents="a", module=None, terminated=True):
+def episode(length, start=0, agents="a", module=None, terminated=True, views=None):
     """Each agent sees `start + time`, acts `time % 2`, and is paid what it saw."""
 
     def each(values):
         return [dict.fromkeys(agents, value) for value in values]
 
     return MultiAgentEpisode(
-        observations=each(np.float32([start + time]) for time in range(length + 1)),
+        observations=each(views or [np.float32([start + time]) for time in range(length + 1)]),
         actions=each(time % 2 for time in range(length)),
         rewards=each(float(start + time) for time in range(length)),
         terminateds=dict.fromkeys([*agents, "__all__"], terminated),
@@ -187,6 +187,35 @@ def test_evicted_transitions_are_let_go():
         sizes.append(len(pickle.dumps(buffer.get_state()["rows"])))
     assert sys.getrefcount(first) == held - 1
     assert sizes[-1] == sizes[9]
+
+
+PIXELS = np.arange(2048, dtype=np.float32) % 256
+
+
+@pytest.mark.parametrize(
+    ("observation", "bytes_each"),
+    [
+        (PIXELS / 255, 1),
+        (PIXELS, 1),
+        (PIXELS % 3 - 1, 1),
+        (np.float32([*PIXELS / 255, 0.123, -7e30, np.inf, 0, 1]), 1),
+        (np.random.default_rng(0).random(2048, np.float32), 4),
+    ],
+    ids=["image", "bytes", "board", "image and more", "floats"],
+)
+def test_bytes_are_stored_as_bytes_and_drawn_exactly(observation, bytes_each):
+    noise = np.random.default_rng(1).random(observation.size, np.float32)
+    views = [np.roll(observation, time) for time in range(100)] + [noise]
+    buffer = ReplayBuffer(seed=0)
+    buffer.add(episode(100, views=views))
+    saved = pickle.dumps(buffer.get_state())
+    assert len(saved) / 100 / observation.size == pytest.approx(bytes_each, abs=0.15)
+    buffer.set_state(pickle.loads(saved))
+    drawn = buffer.draw(600)["a"]
+    times = drawn["rewards"].astype(int)
+    assert 99 in times and drawn["obs"].dtype == np.float32
+    np.testing.assert_array_equal(drawn["obs"], np.stack(views)[times])
+    np.testing.assert_array_equal(drawn["new_obs"], np.stack(views)[times + 1])
 
 
 @pytest.mark.parametrize(

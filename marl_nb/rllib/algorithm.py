@@ -4,7 +4,7 @@ import copy
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from operator import methodcaller
 from os import PathLike, fspath
 from typing import Any, Self
 
@@ -53,7 +53,9 @@ class Resumable(Algorithm):
 
     def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> RLModule | None:
         if self._interrupted and self.env_runner and not self._actors_are_gone():
-            self._hand_out({}, remote=False)  # so that it acts as a checkpoint of it would
+            self.env_runner.set_state(
+                self._progress()
+            )  # so that it acts as a checkpoint of it would
         return super().get_module(module_id)
 
     def cleanup(self) -> None:
@@ -113,7 +115,7 @@ class Resumable(Algorithm):
         else:  # only a part, as in `set_weights`: episodes go on
             self._require_ray()
             super().set_state(state)
-            self._hand_out({})
+            hand_out(self._progress(), *self._groups())
 
     def _refuse_other_networks(self, path: Where) -> None:
         if not (absolute(path) / NETWORKS).is_dir():
@@ -189,26 +191,18 @@ class Resumable(Algorithm):
         else:
             state["env_to_module_connector"] = self.env_to_module_connector.get_state()
             state["module_to_env_connector"] = self.module_to_env_connector.get_state()
-        self._hand_out(state)
+        hand_out(state | self._progress(), *self._groups())
         for group in self._groups():
             group.foreach_env_runner(_restart)
             for actor in group._worker_manager.actor_ids():  # a miscount would block all weights
                 group._worker_manager._remove_async_state(actor)
         self._interrupted = False
 
-    def _hand_out(self, state: State, remote: bool = True) -> None:
-        """Give the runners `state`, the weights and the step count, and wait until they have them.
-
-        RLlib's own `sync_weights` does not wait, and drops its call if another is in flight.
-        """
+    def _progress(self) -> State:
+        """What a runner needs to act as the learner would: the weights and the step count."""
         weights = self._learner_state(components="rl_module", inference_only=True)["rl_module"]
         steps = int(self._sampled(keys.NUM_ENV_STEPS_SAMPLED_LIFETIME, 0))
-        state = state | {"rl_module": weights, keys.NUM_ENV_STEPS_SAMPLED_LIFETIME: steps}
-        if not remote:
-            self.env_runner.set_state(state)
-            return
-        for group in self._groups():
-            group.foreach_env_runner(partial(_take, state=state))
+        return {"rl_module": weights, keys.NUM_ENV_STEPS_SAMPLED_LIFETIME: steps}
 
     def _sampled(self, key: str, default: Any) -> Any:
         return self.metrics.peek((keys.ENV_RUNNER_RESULTS, key), default=default)
@@ -237,6 +231,15 @@ class Resumable(Algorithm):
         ensure_ray()
 
 
+def hand_out(state: State, *groups: EnvRunnerGroup) -> None:
+    """Give every runner `state`, and wait until they have it.
+
+    RLlib's own `sync_weights` does not wait, and drops its call if another is in flight.
+    """
+    for group in groups:
+        group.foreach_env_runner(methodcaller("set_state", state))
+
+
 def read_networks(checkpoint: Where) -> MultiRLModule:
     with torch.random.fork_rng(devices=[]):  # they are given random weights first
         return RLModule.from_checkpoint(absolute(checkpoint) / NETWORKS)
@@ -255,10 +258,6 @@ def _resolved(path: Any, filesystem: Any = None) -> Any:
 def _shapes(module: RLModule) -> dict[str, tuple[int, ...]]:
     """The layers with which a module acts."""
     return {name: array.shape for name, array in module.get_state(inference_only=True).items()}
-
-
-def _take(runner: EnvRunner, state: State) -> None:
-    runner.set_state(state)
 
 
 def _restart(runner: EnvRunner) -> None:

@@ -15,10 +15,9 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.execution.rollout_ops import synchronous_parallel_sample
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils import metrics as keys
-from ray.rllib.utils.numpy import convert_to_numpy
 
 from marl_nb.core.kinds import EnvFactory, make_trainable
-from marl_nb.rllib.algorithm import Resumable
+from marl_nb.rllib.algorithm import Resumable, hand_out
 from marl_nb.rllib.codec import apply_mask
 from marl_nb.rllib.config import PolicyOf, StartsSession, configure
 from marl_nb.rllib.replay import ReplayBuffer, check_settings
@@ -120,31 +119,32 @@ class DQN(Resumable, dqn.DQN):
         self.metrics.aggregate(results, key=keys.ENV_RUNNER_RESULTS)
         buffer.add(episodes)
         self.metrics.aggregate([buffer.get_metrics()], key=keys.REPLAY_BUFFER_RESULTS)
+        self._replay(sum(map(len, episodes)))
+        # With the step count, which epsilon follows. RLlib sends that only after an iteration.
+        hand_out(self._progress(), self.env_runner_group)
 
-        def sampled(key: str, default: Any) -> Any:
-            return self.metrics.peek((keys.ENV_RUNNER_RESULTS, key), default=default)
-
-        steps = sampled(keys.NUM_ENV_STEPS_SAMPLED_LIFETIME, 0)
-        decisions = sampled(keys.NUM_AGENT_STEPS_SAMPLED_LIFETIME, {})
+    def _replay(self, new_steps: int) -> None:
+        """Make the updates that are due."""
+        config = self.config
+        steps = self._sampled(keys.NUM_ENV_STEPS_SAMPLED_LIFETIME, 0)
+        decisions = self._sampled(keys.NUM_AGENT_STEPS_SAMPLED_LIFETIME, {})
         progress = sum(decisions.values()) if config.count_steps_by == "agent_steps" else steps
-        if progress < config.num_steps_sampled_before_learning_starts or not len(buffer):
+        if progress < config.num_steps_sampled_before_learning_starts:
             return
-        replays = (config.training_intensity or 0) * sum(map(len, episodes))
+        replays = (config.training_intensity or 0) * new_steps
         self._updates_due += replays / config.total_train_batch_size or 1
+        timesteps = {
+            keys.NUM_ENV_STEPS_SAMPLED_LIFETIME: steps,
+            keys.NUM_AGENT_STEPS_SAMPLED_LIFETIME: decisions,
+        }
+        results = []
         with self.metrics.log_time((keys.TIMERS, keys.LEARNER_UPDATE_TIMER)):
-            while self._updates_due >= 1:
+            while self._updates_due >= 1 and len(self.local_replay_buffer):
                 self._updates_due -= 1
-                self._learn(
-                    {
-                        keys.NUM_ENV_STEPS_SAMPLED_LIFETIME: steps,
-                        keys.NUM_AGENT_STEPS_SAMPLED_LIFETIME: decisions,
-                    }
-                )
-        self.env_runner_group.sync_weights(
-            from_worker_or_learner_group=self.learner_group, inference_only=True
-        )
+                results += self._learn(timesteps)
+        self.metrics.aggregate(results, key=keys.LEARNER_RESULTS)
 
-    def _learn(self, timesteps: Mapping[str, Any]) -> None:
+    def _learn(self, timesteps: Mapping[str, Any]) -> list[dict[str, Any]]:
         """Draw a batch for each module, take one gradient step, and set the new priorities."""
         config, buffer = self.config, self.local_replay_buffer
         size, how = config.total_train_batch_size, {"n_step": config.n_step, "gamma": config.gamma}
@@ -156,10 +156,15 @@ class DQN(Resumable, dqn.DQN):
         results = self.learner_group.update(**data, timesteps=timesteps)
         for name in buffer.rings:
             logged = [result.get(name, {}).pop(keys.TD_ERROR_KEY, None) for result in results]
-            errors = [part for log in logged if log is not None for part in log.peek()]
+            errors = [part for log in logged if log is not None for part in log.reduce()]
             if errors:  # there are none for a module outside policies_to_train
-                buffer.update_priorities(np.hstack(convert_to_numpy(errors)), name)
-        self.metrics.aggregate(results, key=keys.LEARNER_RESULTS)
+                buffer.update_priorities(np.hstack(errors), name)
+        return results
+
+    def _mend(self) -> None:
+        # After a roll-back these lie ahead, and the target networks would stand still till then.
+        self._foreach_learner(lambda learner: learner.last_update_ts_by_mid.clear())
+        super()._mend()
 
     def get_state(self, components: Any = None, **options: Any) -> dict[str, Any]:
         state = super().get_state(components, **options)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from math import ceil, inf, isqrt
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from ray.rllib.core.columns import Columns
@@ -31,6 +31,37 @@ ROW = np.dtype(
         ("priority", np.float64),
     ]
 )
+
+SMALL = 64
+"""An observation with no more entries than this is not worth packing."""
+
+
+class Packed(NamedTuple):
+    """A float32 observation, such as an image or a board, with one byte for most of its entries."""
+
+    codes: np.ndarray
+    divisor: int
+    exceptions: tuple[np.ndarray, np.ndarray] | None  # where a byte is not exact, and the values
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self | None:
+        """The most compact form that loses nothing, or None if that would save little."""
+        best, fewest = None, values.size // 4  # an exception takes eight bytes
+        for dtype, divisor in ((np.uint8, 255), (np.uint8, 1), (np.int8, 1)):
+            with np.errstate(invalid="ignore", over="ignore"):  # such entries become exceptions
+                packed = cls(np.rint(values * divisor).astype(dtype), divisor, None)
+            wrong = np.flatnonzero(packed.unpack() != values).astype(np.int32)
+            if not wrong.size:
+                return packed
+            if wrong.size < fewest:
+                best, fewest = packed._replace(exceptions=(wrong, values.flat[wrong])), wrong.size
+        return best
+
+    def unpack(self, out: np.ndarray | None = None) -> np.ndarray:
+        values = np.divide(self.codes, self.divisor, out=out, dtype=np.float32)
+        if self.exceptions:
+            values.put(*self.exceptions)
+        return values
 
 
 def check_settings(capacity: Any, alpha: Any, beta: Any) -> None:
@@ -153,6 +184,8 @@ class ReplayBuffer(PrioritizedEpisodeReplayBuffer):
         low, high = (n_step, n_step) if isinstance(n_step, Integral) else n_step  # type: ignore[misc]
         batches = {}
         for name, ring in self.rings.items():
+            if not len(ring):  # its first rows were interrupted
+                continue
             slots = ring.draw(count, self.rng)
             self._drawn[name] = slots, ring.added
             first = ring.rows[slots]
@@ -253,8 +286,7 @@ class ReplayBuffer(PrioritizedEpisodeReplayBuffer):
 
 
 def _rows(life: SingleAgentEpisode, priority: float) -> np.ndarray:
-    # Copies, since a view would keep a remote runner's whole message in Ray's object store.
-    seen = [snapshot(life.get_observations(time)) for time in range(len(life) + 1)]
+    seen = [_stored(life.get_observations(time)) for time in range(len(life) + 1)]
     rows = np.zeros(len(life), ROW)
     rows["seen"], rows["next"] = np.fromiter(seen[:-1], object), np.fromiter(seen[1:], object)
     rows["action"] = np.fromiter(map(snapshot, life.get_actions()), object)
@@ -266,5 +298,21 @@ def _rows(life: SingleAgentEpisode, priority: float) -> np.ndarray:
     return rows
 
 
+def _stored(observation: Any) -> Any:
+    """A copy, since a view would keep a remote runner's whole message in Ray's object store."""
+    floats = isinstance(observation, np.ndarray) and observation.dtype == np.float32
+    packed = Packed.of(observation) if floats and observation.size > SMALL else None
+    return packed or snapshot(observation)
+
+
 def _stack(items: np.ndarray) -> Any:
-    return batch(list(items)) if isinstance(items[0], (dict, tuple)) else np.array(list(items))
+    packed = next((item for item in items if isinstance(item, Packed)), None)
+    if packed is None:
+        return batch(list(items)) if isinstance(items[0], (dict, tuple)) else np.array(list(items))
+    stacked = np.empty((len(items), *packed.codes.shape), np.float32)
+    for row, item in zip(stacked, items, strict=True):
+        if isinstance(item, Packed):
+            item.unpack(out=row)
+        else:
+            row[:] = item
+    return stacked
