@@ -36,7 +36,8 @@ def env_of(name):
 
 
 def conduct(policy, make_env):
-    return [t.action for t in marl_nb.record(make_env(), policy, seed=0).transitions()]
+    episode = marl_nb.record(make_env(), policy, seed=0, deterministic=True)
+    return [t.action for t in episode.transitions()]
 
 
 def steps(result):

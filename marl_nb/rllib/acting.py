@@ -1,8 +1,8 @@
 """Act with a trained algorithm, or with its networks alone and no Ray running."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,63 +14,86 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module import MultiRLModule, RLModule
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
+from marl_nb.core.files import absolute
 from marl_nb.core.lifecycle import Agent, Moment
 from marl_nb.play.policies import Actor
 from marl_nb.rllib.adapter import Adapter, Life
-from marl_nb.rllib.codec import Codec, apply_mask
-from marl_nb.rllib.config import CONNECTOR, SERVES, PolicyOf, policy_name
+from marl_nb.rllib.algorithm import NETWORKS, read_networks
+from marl_nb.rllib.codec import Codec
+from marl_nb.rllib.config import PolicyOf, policy_name
+from marl_nb.rllib.dqn import MaskedDQNModule
+from marl_nb.rllib.labels import CONNECTOR, SEES, SERVES, SERVES_EXACTLY, labels_of, layout
+from marl_nb.rllib.ppo import MaskedPPOModule
 from marl_nb.rllib.quiet import quieten
 
 
-def load_policy(checkpoint: str | PathLike[str], policy_of: PolicyOf | None = None) -> Any:
+def load_policy(
+    checkpoint: str | PathLike[str], policy_of: PolicyOf | None = None
+) -> MultiRLModule:
     """The networks that `algo.save_to_path(checkpoint)` wrote, as a policy. It starts no Ray.
 
     They remember their agents. `policy_of` is needed only where there are several networks and
     agents that were not in `possible_agents`. A checkpoint is a pickle: load only those you trust.
     """
-    folder = Path(checkpoint).expanduser().resolve()
-    networks = folder / "learner_group" / "learner" / "rl_module"
-    if not networks.is_dir():
+    folder = absolute(checkpoint)
+    if not (folder / NETWORKS).is_dir():
         raise FileNotFoundError(
-            f"{folder} is not an RLlib checkpoint: it has no learner_group/learner/rl_module. "
+            f"{folder} is not an RLlib checkpoint: it has no {NETWORKS}. "
             "Pass the folder that algo.save_to_path wrote."
         )
     quieten()
-    modules = RLModule.from_checkpoint(networks)
+    modules = read_networks(folder)
     modules.policy_of = policy_of
+    # A stock algorithm labels no network, but it gives a folder to each connector with a state.
+    if any(folder.glob("env_runner/env_to_module_connector/*/")):
+        for module in modules.values():
+            labels_of(module)[CONNECTOR] = True
     return modules
 
 
-def rllib_actor(policy: Any, env: ParallelEnv, seed: int | None, deterministic: bool) -> Actor:
-    """The most likely actions of an algorithm, a `MultiRLModule` or one `RLModule`."""
+@dataclass
+class _Player:
+    """One life of an agent."""
+
+    module: RLModule
+    codec: Codec
+    memory: Any = None  # the state of a recurrent module
+
+
+def rllib_actor(
+    policy: Any, env: ParallelEnv, seed: int | None = None, deterministic: bool = False
+) -> Actor:
+    """Acts with an algorithm, a `MultiRLModule` or one `RLModule`.
+
+    PPO samples as in training, with random numbers of its own that `seed` gives. DQN is greedy.
+    """
     if not isinstance(policy, (Algorithm, RLModule)):
         hint = " Call build_algo() on it, and train that." if hasattr(policy, "build_algo") else ""
         raise TypeError(
             f"Expected an RLlib algorithm or module, not {type(policy).__name__}.{hint}"
         )
-    known: dict[Agent, tuple[RLModule, Codec]] = {}
-    memories: dict[Agent, Any] = {}
+    rng = None if deterministic else np.random.default_rng(None if seed is None else [seed, 3])
+    players: dict[Agent, _Player] = {}
 
     def act(moment: Moment) -> dict[Agent, Any]:
-        groups: dict[RLModule, list[Agent]] = defaultdict(list)
+        for gone in players.keys() - (set(moment.living) - set(moment.began)):
+            del players[gone]
+        groups: dict[RLModule, dict[Agent, _Player]] = defaultdict(dict)
         for agent in moment.acting:
-            if agent not in known:
+            if agent not in players:
                 module = _module_for(policy, agent)
                 _refuse_connector(policy, module)
-                known[agent] = module, _codec_for(module, env, agent)
-            groups[known[agent][0]].append(agent)
-        continuing = {t.agent for t in moment.closed if not (t.terminated or t.truncated)}
+                players[agent] = _Player(module, _codec_for(module, env, agent, moment))
+            groups[players[agent].module][agent] = players[agent]
         actions = {}
-        for module, agents in groups.items():
-            codecs = [known[agent][1] for agent in agents]
+        for module, group in groups.items():
             inputs = [
-                codec.encode(moment.acting[agent], moment.mask(agent), moment.time)
-                for agent, codec in zip(agents, codecs, strict=True)
+                player.codec.encode(moment.acting[agent], moment.mask(agent), moment.time)
+                for agent, player in group.items()
             ]
-            states = [memories.get(agent) if agent in continuing else None for agent in agents]
-            chosen, states = _decide(module, np.stack(inputs), states, bool(codecs[0].choices))
-            for agent, codec, action, state in zip(agents, codecs, chosen, states, strict=True):
-                actions[agent], memories[agent] = codec.decode(action), state
+            chosen = _decide(module, np.stack(inputs), list(group.values()), rng)
+            for (agent, player), action in zip(group.items(), chosen, strict=True):
+                actions[agent] = player.codec.decode(action)
         return actions
 
     return act
@@ -78,30 +101,37 @@ def rllib_actor(policy: Any, env: ParallelEnv, seed: int | None, deterministic: 
 
 @torch.no_grad()
 def _decide(
-    module: RLModule, inputs: np.ndarray, states: list[Any], masked: bool
-) -> tuple[list[Any], list[Any]]:
-    """Each row's action, and its next state if the module is recurrent."""
-    batch: dict[str, Any] = {Columns.OBS: inputs}
-    if module.is_stateful():
-        states = [module.get_initial_state() if state is None else state for state in states]
+    module: RLModule, inputs: np.ndarray, players: list[_Player], rng: np.random.Generator | None
+) -> list[Any]:
+    """Each row's action, which is the likeliest if there is no `rng`. It updates the memories."""
+    device = next(module.parameters(), torch.empty(0)).device
+    batch: dict[str, Any] = {Columns.OBS: torch.as_tensor(inputs, device=device)}
+    if recurrent := module.is_stateful():
+        states = [module.get_initial_state() if p.memory is None else p.memory for p in players]
         stacked = tree.map_structure(lambda *rows: np.stack(rows), *states)
-        batch = {Columns.OBS: inputs[:, None], Columns.STATE_IN: stacked}
-    batch = convert_to_torch_tensor(batch, next(module.parameters(), torch.empty(0)).device)
+        batch[Columns.OBS] = batch[Columns.OBS][:, None]
+        batch[Columns.STATE_IN] = convert_to_torch_tensor(stacked, device)
     output = module.forward_inference(batch)
+    if recurrent:
+        for row, player in enumerate(players):
+            player.memory = _row(output[Columns.STATE_OUT], row)
     actions = output.get(Columns.ACTIONS)  # DQN chooses for itself
     if actions is None:
-        logits = output[Columns.ACTION_DIST_INPUTS]
-        logits = apply_mask(logits, batch[Columns.OBS]) if masked else logits
-        distribution = module.get_inference_action_dist_cls().from_logits(
-            logits.reshape(len(inputs), -1)
-        )
-        actions = distribution.to_deterministic().sample()
+        logits = output[Columns.ACTION_DIST_INPUTS].reshape(len(inputs), -1).cpu()
+        distribution = module.get_inference_action_dist_cls().from_logits(logits)
+        if rng is None:
+            actions = distribution.to_deterministic().sample()
+        else:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(int(rng.integers(2**63)))
+                actions = distribution.sample()
+    if isinstance(actions, torch.Tensor):
+        return list(actions.cpu().numpy())
+    return [_row(actions, row) for row in range(len(inputs))]
 
-    def rows(part: Any) -> list[Any]:
-        arrays = tree.map_structure(lambda tensor: tensor.cpu().numpy(), part)
-        return [tree.map_structure(lambda a, n=n: a[n], arrays) for n in range(len(inputs))]
 
-    return rows(actions), rows(output[Columns.STATE_OUT]) if module.is_stateful() else states
+def _row(tensors: Any, row: int) -> Any:
+    return tree.map_structure(lambda tensor: tensor[row].cpu().numpy(), tensors)
 
 
 def _module_for(policy: Any, agent: Agent) -> RLModule:
@@ -111,13 +141,15 @@ def _module_for(policy: Any, agent: Agent) -> RLModule:
     if not isinstance(policy, MultiRLModule):
         return policy
     modules = dict(policy.items())
+    labels = {name: labels_of(module) for name, module in modules.items()}
     if getattr(policy, "policy_of", None):
         names = [policy_name(policy.policy_of, agent)]
     elif len(modules) == 1:
         names = list(modules)
     else:
-        names = [n for n, m in modules.items() if str(agent) in _settings(m).get(SERVES, [n])]
-    if not names or names[0] not in modules:
+        names = [name for name in labels if repr(agent) in labels[name].get(SERVES_EXACTLY, ())]
+        names = names or [name for name in labels if str(agent) in labels[name].get(SERVES, [name])]
+    if len(names) != 1 or names[0] not in modules:
         raise ValueError(
             f"None of the policies {list(modules)} is known to serve agent {agent!r}. Say which "
             "does: load_policy(checkpoint, policy_of=...)."
@@ -127,28 +159,33 @@ def _module_for(policy: Any, agent: Agent) -> RLModule:
 
 def _refuse_connector(policy: Any, module: RLModule) -> None:
     own = isinstance(policy, Algorithm) and policy.config._env_to_module_connector
-    if own or _settings(module).get(CONNECTOR):
+    if own or labels_of(module).get(CONNECTOR):
         raise ValueError(
             "This policy was trained behind an env_to_module_connector, and would act wrongly "
             "without it. Do that work in an environment wrapper instead, or use algo.evaluate()."
         )
 
 
-def _settings(module: RLModule) -> dict[str, Any]:
-    return module.model_config if isinstance(module.model_config, dict) else {}
-
-
-def _codec_for(module: RLModule, env: ParallelEnv, agent: Agent) -> Codec:
-    """The coding that the module was trained with: with a mask, if that fits its input."""
-    for masked in (True, False):
-        codec = Codec(env, agent, masked)
-        fits = codec.observation_space.shape == module.observation_space.shape
-        if fits and _form(codec.action_space) == _form(module.action_space):
-            return codec
+def _codec_for(module: RLModule, env: ParallelEnv, agent: Agent, moment: Moment) -> Codec:
+    """The coding that the module was trained with, or an error if it was made for other spaces."""
+    if isinstance(module, (MaskedPPOModule, MaskedDQNModule)):
+        with_mask = [True]
+    elif moment.mask(agent) is None or type(module).__module__.startswith("ray."):
+        with_mask = [False]
+    else:  # a module of the user's own may take one
+        with_mask = [True, False]
+    seen, made_for = env.observation_space(agent), labels_of(module).get(SEES)
+    if not made_for or layout(seen) in made_for:
+        for masked in with_mask:
+            codec = Codec(env, agent, masked)
+            fits = codec.observation_space.shape == module.observation_space.shape
+            if fits and _form(codec.action_space) == _form(module.action_space):
+                return codec
+    sees = " or ".join(made_for) if made_for else module.observation_space
     raise ValueError(
-        f"The network sees {module.observation_space} and acts in {module.action_space}, which "
-        f"does not fit agent {agent!r}, with {env.observation_space(agent)} and "
-        f"{env.action_space(agent)}. Use the environment and wrappers that it was trained on."
+        f"The network sees {sees} and acts in {module.action_space}, which does not fit agent "
+        f"{agent!r}, with {seen} and {env.action_space(agent)}. Use the environment and wrappers "
+        "that it was trained on."
     )
 
 
