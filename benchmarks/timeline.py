@@ -8,16 +8,19 @@ import statistics
 import sys
 import tempfile
 import time
+import tracemalloc
 from pathlib import Path
 
-import nbformat
 import numpy as np
+import psutil
 from matplotlib.figure import Figure
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from browser import jupyter_lab
+import marl_nb
 
-STEPS, FRAMES = 1000, 40
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from browser import PLAYERS, jupyter_lab, write_notebook
+
+FRAMES = 120
 
 PLAYER = """
 import numpy as np
@@ -56,65 +59,83 @@ class Crowd(ParallelEnv):
         return scene
 
 
-player = marl_nb.show(marl_nb.record(Crowd({agents})))
-player
+episode = marl_nb.record(Crowd({agents}))
+marl_nb.show(episode)
 """
 
-# From a key press on the slider to the first paint after the last part of the frame has arrived.
-SLIDER_TO_SCREEN = """async (player) => {
-    const scene = player.querySelector('svg[aria-label="The scene"]').parentNode;
-    const drawn = new Promise(done => new MutationObserver(done).observe(scene, {childList: true}));
-    const began = performance.now();
-    player.querySelector('.noUi-handle').dispatchEvent(
-        new KeyboardEvent('keydown', {key: 'ArrowRight', bubbles: true}));
-    await drawn;
-    await new Promise(done => requestAnimationFrame(() => setTimeout(done)));
-    return performance.now() - began;
+# From a key press, made as a frame begins, to the end of that frame's painting.
+KEY_TO_PAINT = """async (rows, frames) => {
+    const costs = [];
+    while (costs.length < frames) {
+        await new Promise(requestAnimationFrame);
+        const began = performance.now();
+        rows.dispatchEvent(new KeyboardEvent("keydown", {key: "ArrowRight", bubbles: true}));
+        await new Promise(done => setTimeout(done));
+        costs.push(performance.now() - began);
+    }
+    return costs;
 }"""
 
 
-def median_ms(frame):
-    costs = []
-    for number in range(1, FRAMES + 1):
+def recorded(agents, steps):
+    names = {}
+    exec(PLAYER.format(agents=agents, steps=steps), names)
+    return names["episode"]
+
+
+def matplotlib_ms(episode):
+    figure, costs = Figure(figsize=(8, 5)), []
+    axes = figure.subplots()
+    axes.imshow(np.array([list(s) for s in episode.scripts().values()]) == "A", aspect="auto")
+    cursor = axes.axvline(0)
+    for now in range(15):
         began = time.process_time()
-        frame(number * STEPS // FRAMES)
+        cursor.set_xdata([now, now])
+        figure.savefig(io.BytesIO(), format="png")
         costs.append(1000 * (time.process_time() - began))
     return statistics.median(costs)
 
 
-def in_kernel(source):
-    """Milliseconds a frame, for the player and for one reused matplotlib figure."""
-    names = {}
-    exec(source, names)
-    player, figure = names["player"], Figure(figsize=(8, 5))
-    axes = figure.subplots()
-    axes.imshow(np.array([list(s) for s in player.scripts.values()]) == "A", aspect="auto")
-    cursor = axes.axvline(0)
-
-    def redraw(now):
-        cursor.set_xdata([now, now])
-        figure.savefig(io.BytesIO(), format="png")
-
-    return median_ms(lambda now: setattr(player.time, "value", now)), median_ms(redraw)
+def browser_seconds():
+    """The CPU time of all of Chromium's processes, which includes turning frames into pixels."""
+    family = psutil.Process().children(recursive=True)
+    return sum(sum(process.cpu_times()[:2]) for process in family if "chrom" in process.name())
 
 
-def in_browser(source):
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)], metadata=kernel)
-    with tempfile.TemporaryDirectory() as folder:
-        nbformat.write(notebook, Path(folder, "player.ipynb"))
-        with jupyter_lab(folder) as lab, lab.notebook("player.ipynb") as page:
-            page.run_all()
-            (player,) = page.widgets()
-            player.scroll_into_view_if_needed()
-            return statistics.median(player.evaluate(SLIDER_TO_SCREEN) for _ in range(FRAMES))
+def frames(lab, agents):
+    write_notebook(lab.folder / "player.ipynb", PLAYER.format(agents=agents, steps=1000))
+    with lab.notebook("player.ipynb") as notebook:
+        notebook.run_all()
+        rows = notebook.page.locator(f"{PLAYERS} .rows")
+        rows.click()
+        rows.evaluate(KEY_TO_PAINT, 20)
+        began = browser_seconds()
+        costs = rows.evaluate(KEY_TO_PAINT, FRAMES)
+        cpu = 1000 * (browser_seconds() - began) / FRAMES
+    return np.median(costs), np.percentile(costs, 95), cpu
+
+
+def building(episode):
+    began = time.process_time()
+    size = len(marl_nb.show(episode)._repr_html_())
+    seconds = time.process_time() - began
+    tracemalloc.start()
+    marl_nb.show(episode)._repr_html_()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"{size / 1e6:.2f} MB of HTML, made in {seconds:.2f} s and {peak / 1e6:.0f} MB"
 
 
 if __name__ == "__main__":
-    for agents in (64, 640):
-        source = PLAYER.format(agents=agents, steps=STEPS)
-        ours, peer = in_kernel(source)
-        print(
-            f"{agents} agents: {ours:.2f} ms in the kernel (matplotlib {peer:.0f} ms, "
-            f"{peer / ours:.0f}x), {in_browser(source):.0f} ms from slider to screen"
-        )
+    for steps in (100, 1000):
+        episode = recorded(64, steps)
+        print(f"64 agents, {steps} steps: {building(episode)}")
+    peer = matplotlib_ms(episode)
+    print(f"matplotlib, 64 agents: {peer:.0f} ms of CPU a frame, before any is sent")
+    with tempfile.TemporaryDirectory() as folder, jupyter_lab(folder) as lab:
+        for agents in (64, 640):
+            median, slow, cpu = frames(lab, agents)
+            print(
+                f"{agents} agents, 1000 steps: {median:.1f} ms from key to paint (95% in "
+                f"{slow:.1f} ms), {cpu:.1f} ms of CPU a frame, {peer / cpu:.1f}x matplotlib's rate"
+            )

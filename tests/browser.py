@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -11,6 +12,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import nbformat
+import pytest
 from playwright.sync_api import sync_playwright
 
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -23,6 +26,34 @@ ERRORS = (
     '[data-mime-type="application/vnd.jupyter.stderr"], '
     '[data-mime-type="application/vnd.jupyter.error"], .jupyter-widgets-error-widget'
 )
+STOPPED = "Stopped. The model is kept: run this cell again to train on."
+WIDGETS = ".jp-OutputArea-output > .jupyter-widgets"
+PLAYERS = ".jp-OutputArea-output > [data-episode]"
+
+# Run in the kernel. Each cell's first report waits for Stop, so that the press comes early on any
+# machine, and the first report after it must show that training has gone on.
+AWAIT_STOP = """
+def _await_stop():
+    import time
+    from IPython.display import HTML, display
+    from marl_nb.widgets.curve import LiveCurve
+    add, stopped_at = LiveCurve.add, {}
+
+    def waiting(curve, x, y, name="training"):
+        cell = get_ipython().get_parent()["metadata"].get("cellId")
+        if curve._status == "training" and cell not in stopped_at:
+            stopped_at[cell] = x
+            display(HTML('<i class="press-stop"></i>'))
+            while not curve._stopping:
+                time.sleep(0.05)
+        elif (before := stopped_at.get(cell)) is not None:
+            stopped_at[cell] = None
+            assert x > before, "Run again, this cell starts afresh. It should train on."
+        add(curve, x, y, name)
+
+    LiveCurve.add = waiting
+_await_stop()
+"""
 
 
 def find_chromium():
@@ -31,9 +62,25 @@ def find_chromium():
 
 
 @contextmanager
+def chromium():
+    """Yields a browser. Without one, a test is skipped, or in CI fails."""
+    if not find_chromium():
+        reason = "Chromium is not on PATH. Install it, or set CHROMIUM to its executable."
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=find_chromium(), args=FLAGS)
+
+
+def write_notebook(path, *sources):
+    cells = [nbformat.v4.new_code_cell(source) for source in sources]
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), path)
+
+
+@contextmanager
 def jupyter_lab(folder, python=sys.executable):
     """Serve `folder` on loopback with private settings. Yields a `Lab`."""
-    with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
+    with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
         home, token = Path(scratch), secrets.token_hex()
         for name, values in SETTINGS.items():
             path = home / "settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
@@ -53,16 +100,12 @@ def jupyter_lab(folder, python=sys.executable):
             "--expose-app-in-browser",
             "--LabApp.extension_manager=readonly",
         ]
-        trust = [Path(python).with_name("jupyter-trust"), *Path(folder).glob("*.ipynb")]
-        subprocess.run(trust, env=env, check=True, capture_output=True)
         with (home / "log").open("w") as log:
             server = subprocess.Popen(
                 command, cwd=folder, env=env | {"JUPYTER_TOKEN": token}, stdout=log, stderr=log
             )
         try:
-            url = _wait_for_address(server, home)
-            browser = playwright.chromium.launch(executable_path=find_chromium(), args=FLAGS)
-            yield Lab(browser, url, token, server.pid)
+            yield Lab(browser, _wait_for_address(server, home), token, server.pid, Path(folder))
         finally:
             server.terminate()
             server.wait(60)
@@ -79,8 +122,9 @@ def _wait_for_address(server, home):
 
 
 class Lab:
-    def __init__(self, browser, url, token, pid):
+    def __init__(self, browser, url, token, pid, folder):
         self.browser, self.url, self.token, self.pid = browser, url, token, pid
+        self.folder = folder
 
     @contextmanager
     def notebook(self, name, width=1280, height=900):
@@ -111,6 +155,51 @@ class Notebook:
         self.command("notebook:run-all-cells")
         self.settle()
 
+    def run_all_stopping_each_training(self):
+        """Press Stop in each training cell, and run on from it. Returns those cells' numbers."""
+        page, stopped = self.page, []
+        execute = f"{self.KERNEL}.requestExecute({{code, silent: true}}).done"
+        assert page.evaluate(f"async code => (await {execute}).content.status", AWAIT_STOP) == "ok"
+        while True:
+            page.evaluate(
+                """start => {
+                    jupyterapp.shell.currentWidget.content.activeCellIndex = start;
+                    window.running = true;
+                    jupyterapp.commands.execute('notebook:run-all-below')
+                        .finally(() => { window.running = false });
+                }""",
+                max(stopped, default=0),
+            )
+            self._wait("!running || document.querySelector('.press-stop:not(.pressed)')")
+            if not page.evaluate("running"):
+                self.settle()
+                return stopped
+            page.evaluate("document.querySelector('.press-stop').classList.add('pressed')")
+            self.command("notebook:interrupt-kernel")
+            self._wait("!running")
+            self.settle()
+            assert self.errors() == [STOPPED]
+            prompts = self._cells("cell.querySelector('.jp-InputPrompt').textContent")
+            stopped.append(self._cells("!!cell.querySelector('.press-stop')").index(True))
+            assert not re.search(r"\d", "".join(prompts[stopped[-1] + 1 :])), "Run All went on."
+
+    def _wait(self, condition):
+        self.page.wait_for_function(f"() => {condition}", polling=250, timeout=3_600_000)
+
+    def _cells(self, expression):
+        return self.page.locator(".jp-Cell").evaluate_all(f"all => all.map(cell => {expression})")
+
+    def pictures(self):
+        """For each cell, how many images, live widgets and players are in sight."""
+        self._wait("[...document.querySelectorAll('.jp-OutputArea img')].every(e => e.complete)")
+        kinds = f".jp-RenderedImage img, .jp-RenderedHTML img, {PLAYERS}:defined, {WIDGETS}"
+        seen = "e.checkVisibility() && e.naturalWidth !== 0 && !e.matches('[data-episode] img')"
+        return self._cells(f"[...cell.querySelectorAll('{kinds}')].filter(e => {seen}).length")
+
+    def text(self):
+        """All that a reader sees in the cells' outputs."""
+        return "\n".join(self.page.locator(".jp-OutputArea").all_inner_texts())
+
     def settle(self):
         """Wait until the kernel has dealt with all that was sent, and the page has drawn it."""
         reply = f"{self.KERNEL}.requestExecute({{code: '', silent: true}}).done"
@@ -125,13 +214,13 @@ class Notebook:
 
     def widgets(self):
         """The outermost widgets, in order."""
-        return self.page.locator(".jp-OutputArea-output > .jupyter-widgets").all()
+        return self.page.locator(WIDGETS).all()
 
     def errors(self):
         """Tracebacks and standard error in cells, and what widget callbacks sent to the log."""
         logged = self.page.locator(".jp-LogConsoleStatusItem").all_inner_texts()
         found = self.page.locator(ERRORS).all_inner_texts()
-        return found + [
+        return [words.strip() for words in found] + [
             f"{count} log entries" for count in logged if count.strip() not in ("", "0")
         ]
 

@@ -1,6 +1,6 @@
 """A picture of one moment, as a list of shapes that can be drawn as SVG or as pixels."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from html import escape
 from typing import Literal, NamedTuple
@@ -8,11 +8,15 @@ from typing import Literal, NamedTuple
 from PIL import Image, ImageDraw, ImageFont
 
 from marl_nb.core.lifecycle import Agent
+from marl_nb.draw.svg import image, svg, text
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, SKY, GREEN, YELLOW = "#0072b2", "#56b4e9", "#009e73", "#f0e442"
 ORANGE, RED, PINK = "#e69f00", "#d55e00", "#cc79a7"
 NIGHT, SLATE, GREY, WHITE = "#101a2b", "#2b3a52", "#8b98ab", "#f2f5f9"
+
+RING = f'fill="none" stroke="{YELLOW}" stroke-width="1.5" stroke-dasharray="4 3"'
+"""How the picked agent is pointed out."""
 
 Point = tuple[float, float]
 
@@ -64,19 +68,25 @@ class Scene:
 
     def svg(self, picked: Agent | None = None) -> str:
         """The scene as an SVG document, with a dashed ring around the `picked` agent."""
+        rings = (
+            _element(shape._replace(size=shape.size + 6), RING)
+            for shape in self.shapes
+            if picked is not None and shape.agent == picked
+        )
+        return svg(self.width, self.height, self.elements({}) + "".join(rings), "The scene")
+
+    def elements(self, rows: Mapping[Agent, int]) -> str:
+        """The scene's SVG elements. Those that stand for agents carry their number in `rows`."""
         parts = [f'<rect width="100%" height="100%" rx="6" fill="{escape(self.background)}"/>']
         for shape in self.shapes:
-            parts.append(_element(shape))
-            if picked is not None and shape.agent == picked:
-                ring = shape._replace(colour=YELLOW, size=shape.size + 6, filled=False)
-                parts.append(_element(ring).replace("/>", ' stroke-dasharray="4 3"/>'))
-        return (
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{self.width}" height="{self.height}" '
-            f'viewBox="0 0 {self.width} {self.height}" font-family="sans-serif">'
-            f"{''.join(parts)}</svg>"
-        )
+            element = _element(shape)
+            if shape.agent in rows:
+                element = element.replace("/>", f' data-row="{rows[shape.agent]}"/>')
+            parts.append(element)
+        return "".join(parts)
 
-    _repr_svg_ = svg
+    def _repr_html_(self) -> str:
+        return image(self.svg())
 
     def image(self) -> Image.Image:
         """The scene as RGB pixels."""
@@ -101,7 +111,7 @@ def _points(points: Iterable[Iterable[float]]) -> tuple[Point, ...]:
     return tuple((float(x), float(y)) for x, y in points)
 
 
-def _element(shape: Shape) -> str:
+def _element(shape: Shape, paint: str = "") -> str:
     colour = escape(shape.colour)
     if shape.kind in ("line", "polygon"):
         points = " ".join(f"{x:.1f},{y:.1f}" for x, y in shape.points)
@@ -113,11 +123,7 @@ def _element(shape: Shape) -> str:
         )
     x, y = shape.points[0]
     if shape.kind == "text":
-        return (
-            f'<text x="{x:.1f}" y="{y:.1f}" font-size="{shape.size:g}" fill="{colour}">'
-            f"{escape(shape.text)}</text>"
-        )
-    paint = (
-        f'fill="{colour}"' if shape.filled else f'fill="none" stroke="{colour}" stroke-width="1.5"'
-    )
+        return text(x, y, shape.text, colour, font_size=f"{shape.size:g}")
+    ring = f'fill="none" stroke="{colour}" stroke-width="1.5"'
+    paint = paint or (f'fill="{colour}"' if shape.filled else ring)
     return f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{shape.size:.1f}" {paint}/>'

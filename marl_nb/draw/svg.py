@@ -38,8 +38,12 @@ def image(document: str) -> str:
 
 def img(content: bytes, kind: str, alt: str) -> str:
     """An HTML image that holds its `content`, of the media type `kind`."""
-    source = f"data:{kind};base64,{b64encode(content).decode()}"
-    return f'<img alt="{escape(alt)}" style="max-width:100%" src="{source}">'
+    return f'<img alt="{escape(alt)}" style="max-width:100%" src="{address(content, kind)}">'
+
+
+def address(content: bytes, kind: str) -> str:
+    """`content` as a `data:` address."""
+    return f"data:{kind};base64,{b64encode(content).decode()}"
 
 
 def text(x: float, y: float, content: object, colour: str = INK, **attributes: object) -> str:

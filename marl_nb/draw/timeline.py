@@ -1,0 +1,222 @@
+"""The timeline: one row for each agent, one column for each time."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from marl_nb.core.lifecycle import Agent, Moment
+from marl_nb.draw.scene import Scene
+from marl_nb.draw.svg import BLUE, GREEN, INK, ORANGE, RED, place, shorten, svg, text
+
+ROW, TOP, BOTTOM, RIGHT = 16, 26, 34, 14
+MAX_CELL = 44
+
+
+class Recording(Protocol):
+    """What is drawn of an `Episode`."""
+
+    moments: list[Moment]
+    frames: list[Scene | bytes]
+
+
+class Mark(NamedTuple):
+    """How one state is drawn, here and in the player. Shape alone tells the states apart."""
+
+    name: str
+    pattern: str
+    """Finds it in a script."""
+    paint: str
+    shape: str = ""
+    """A path around the middle of its cell. Without one, it is a bar along the match."""
+
+
+MARKS = {
+    ".": Mark("absent", r"\.+", f'stroke="{INK}" opacity=".45" stroke-dasharray="1 3"'),
+    "z": Mark("dormant", "[zr]+", f'stroke="{ORANGE}" stroke-width="2.5"'),
+    "A": Mark("acting", "A+", f'stroke="{BLUE}" stroke-width="10"'),
+    "r": Mark("dormant, paid", "r", f'fill="{ORANGE}"', "m-4 0l4 -4l4 4l-4 4z"),
+    "T": Mark("terminated", "T", f'stroke="{RED}" stroke-width="2.2"', "m-4 -4l8 8m0 -8l-8 8"),
+    "U": Mark(
+        "truncated", "U", f'stroke="{GREEN}" stroke-width="1.8" fill="none"', "m-3 -5l8 5l-8 5z"
+    ),
+    "p": Mark(
+        "paid after death",
+        "p",
+        f'stroke="{RED}" stroke-width="1.5" fill="none"',
+        "m-4 0l4 -4l4 4l-4 4z",
+    ),
+    "|": Mark("born", "A[Azr]*", f'stroke="{INK}" stroke-width="1.5"', "m0 -7v14"),
+}
+
+
+@dataclass(slots=True)
+class Row:
+    """An agent's script with its absences left out, so that it costs no more than its lives."""
+
+    agent: Agent
+    pieces: list[tuple[int, str]] = field(default_factory=list)
+    """Each stretch in which it is there: the time at which it starts, and its script."""
+    late: list[int] = field(default_factory=list)
+    """The times at which it is paid after a death."""
+
+
+def rows_of(moments: Iterable[Moment]) -> list[Row]:
+    """A row for everyone who was ever there, in order of appearance."""
+    rows: dict[Agent, Row] = {}
+    stretches: dict[Agent, list[tuple[int, list[str]]]] = {}
+    for moment in moments:
+        states = dict.fromkeys(moment.inactive, "z")
+        states |= {agent: "r" if agent in moment.paid else "z" for agent in moment.living}
+        states |= dict.fromkeys(moment.acting, "A")
+        for agent in (*moment.agents, *states):
+            if agent not in rows:
+                rows[agent], stretches[agent] = Row(agent), []
+        states |= {a: "T" if dead else "U" for a, dead in moment.ended.items() if a in rows}
+        for agent, state in states.items():
+            own = stretches[agent]
+            if not own or own[-1][0] + len(own[-1][1]) < moment.time:
+                own.append((moment.time, []))
+            own[-1][1].append(state)
+        for agent in moment.late:
+            rows[agent].late.append(moment.time)
+    for agent, row in rows.items():
+        row.pieces = [(start, "".join(script)) for start, script in stretches.pop(agent)]
+    return list(rows.values())
+
+
+def by_team(rows: Iterable[Row], teams: Mapping[Agent, object]) -> list[Row | str]:
+    """The rows, gathered under a heading for each team if there are any."""
+    if not teams:
+        return list(rows)
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(str(teams.get(row.agent, "no team")), []).append(row)
+    return [line for team, members in groups.items() for line in (team, *members)]
+
+
+def legend(lines: Iterable[Row | str]) -> list[str]:
+    """The keys of the marks to explain. Rewards are explained only where there are some."""
+    rows = [row for row in lines if isinstance(row, Row)]
+    paid = any("r" in script for row in rows for _, script in row.pieces)
+    return [*"|Az", *"r" * paid, *"TU", *"p" * any(row.late for row in rows), "."]
+
+
+def swatch(key: str) -> str:
+    """A mark for the legend, 14 pixels wide, around y = 0."""
+    mark = MARKS[key]
+    path = f'<path d="{f"M7 0{mark.shape}" if mark.shape else "M0 0h14"}" {mark.paint}/>'
+    return swatch("z") + path if key == "r" else path
+
+
+class Chart:
+    """Draws `lines`, which are rows and the headings between them, over so many `times`."""
+
+    def __init__(self, lines: Sequence[Row | str], times: int, width: int) -> None:
+        self.lines, self.times, self.width = lines, times, width
+        self.labels = [shorten(r.agent if isinstance(r, Row) else r, 19) for r in lines]
+        self.left = 14 + 7 * max(map(len, [*self.labels, "time"]))
+        self.cell = min(MAX_CELL, (width - self.left - RIGHT) / times)
+        self.height = TOP + ROW * len(lines) + BOTTOM
+        self._places = {row.agent: n for n, row in enumerate(lines) if isinstance(row, Row)}
+
+    def x(self, time: float) -> float:
+        """The left edge of a time's column."""
+        return self.left + time * self.cell
+
+    def y(self, agent: Agent) -> float:
+        """The middle of an agent's row."""
+        return TOP + ROW * (self._places[agent] + 0.5)
+
+    def svg(self, cursor: int | None = None, picked: Agent | None = None) -> str:
+        """The whole picture, with a cursor at one time and a band behind one agent."""
+        return self.document(self.rows() + self.marks(cursor, picked))
+
+    def document(self, body: str) -> str:
+        label = f"Timeline of {len(self._places)} agents over {self.times - 1} steps"
+        return svg(self.width, self.height, body, label)
+
+    def rows(self) -> str:
+        """All that stays still: the legend, the rows and the time axis."""
+        parts = [self._legend(), self._axis()]
+        for number, (label, line) in enumerate(zip(self.labels, self.lines, strict=True)):
+            if isinstance(line, Row):
+                body = text(self.left - 8, 4, label, text_anchor="end", font_size=11)
+                body += "".join(self._paths(line))
+            else:
+                body = text(2, 4, label, font_size=11, font_weight="bold")
+            parts.append(place(0, TOP + ROW * (number + 0.5), body))
+        return "".join(parts)
+
+    def marks(
+        self, cursor: int | None, picked: Agent | None, span: tuple[int, int] | None = None
+    ) -> str:
+        """All that moves. `span` frames the picked agent's row from one time to another."""
+        parts = []
+        if picked is not None:
+            top = self.y(picked) - ROW / 2
+            parts.append(
+                f'<rect y="{top}" width="{self.width}" height="{ROW}" fill="{INK}" opacity=".1"/>'
+            )
+            if span:
+                parts.append(
+                    f'<rect x="{self.x(span[0]):.1f}" y="{top}" height="{ROW}" rx="2" fill="none" '
+                    f'width="{(span[1] - span[0]) * self.cell:.1f}" stroke="{INK}"/>'
+                )
+        if cursor is not None:
+            parts.append(
+                f'<path d="M{self.x(cursor + 0.5):.1f} {TOP - 3}V{self.height - BOTTOM + 3}" '
+                f'stroke="{INK}" stroke-width="1.5"/>'
+            )
+        return "".join(parts)
+
+    def _axis(self) -> str:
+        rough = max(1, 34 / self.cell)
+        decade = 10 ** math.floor(math.log10(rough))
+        every = next(decade * k for k in (1, 2, 5, 10) if decade * k >= rough)
+        floor = self.height - BOTTOM
+        parts = [text(self.left - 8, floor + 18, "time", text_anchor="end", opacity=0.7)]
+        for time in range(0, self.times, every):
+            x = self.x(time + 0.5)
+            parts.append(f'<path d="M{x:.1f} {TOP}V{floor + 4}" stroke="{INK}" opacity=".1"/>')
+            parts.append(text(x, floor + 18, time, text_anchor="middle", opacity=0.7))
+        return "".join(parts)
+
+    def _legend(self) -> str:
+        parts, x = [], 0.0
+        for key in legend(self.lines):
+            name = MARKS[key].name
+            parts.append(place(x, 0, swatch(key) + text(18, 4, name, font_size=11)))
+            x += 30 + 5.6 * len(name)
+        scale = min(1, self.width / x)
+        return f'<g transform="scale({scale:.2f})">{place(0, 10, "".join(parts))}</g>'
+
+    def _paths(self, row: Row) -> Iterator[str]:
+        """One path for each mark, so that a long row costs the browser no more than a short one."""
+        for key, mark in MARKS.items():
+            spans = spans_of(row, key, self.times)
+            if mark.shape:
+                middle = 0 if key == "|" else 0.5
+                path = "".join(f"M{self.x(t + middle):.1f} 0{mark.shape}" for t, _ in spans)
+            elif key == "A" and self.cell >= 10:  # wide enough to tell the decisions apart
+                times = (time for span in spans for time in range(*span))
+                path = "".join(f"M{self.x(t):.1f} 0h{self.cell - 1:.2f}" for t in times)
+            else:
+                path = "".join(f"M{self.x(a):.1f} 0h{(b - a) * self.cell:.2f}" for a, b in spans)
+            if path:
+                yield f'<path d="{path}" {mark.paint}/>'
+
+
+def spans_of(row: Row, key: str, times: int) -> list[tuple[int, int]]:
+    """From when until when `row` has a mark."""
+    if key == "p":
+        return [(time, time + 1) for time in row.late]
+    if key == ".":
+        edges = [0, *(t for start, s in row.pieces for t in (start, start + len(s))), times]
+        return [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if a < b]
+    return [
+        (start + found.start(), start + found.end())
+        for start, script in row.pieces
+        for found in re.finditer(MARKS[key].pattern, script)
+    ]
