@@ -2,12 +2,23 @@
 
 from marl_nb.core.lifecycle import LifecycleError
 from marl_nb.diagnose import check, explain
+from marl_nb.draw.scene import Scene
 from marl_nb.evaluation import compare, evaluate
 from marl_nb.play.episode import Episode, record
-from marl_nb.play.policies import MODELS
+from marl_nb.play.policies import MODELS, ModelKind
 from marl_nb.widgets.player import show
 
-MODELS["stable_baselines3"] = "marl_nb.sb3.acting:sb3_actor"
-MODELS["ray"] = "marl_nb.rllib.acting:rllib_actor"
+MODELS["stable_baselines3"] = ModelKind("marl_nb.sb3.acting", "sb3_actor")
+MODELS["ray"] = ModelKind("marl_nb.rllib.acting", "rllib_actor")
 
-__all__ = ["Episode", "LifecycleError", "check", "compare", "evaluate", "explain", "record", "show"]
+__all__ = [
+    "Episode",
+    "LifecycleError",
+    "Scene",
+    "check",
+    "compare",
+    "evaluate",
+    "explain",
+    "record",
+    "show",
+]

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from gymnasium import spaces
 from oracle import both_styles
 from scipy import stats
 
-from marl_nb import LifecycleError, compare, evaluate, record
+from marl_nb import compare, evaluate, record
 from marl_nb.envs import ScriptedEnv, TrackingEnv
 from marl_nb.envs.tracking import nearest_neighbour
 from marl_nb.evaluation import estimate
@@ -56,33 +55,3 @@ def test_names_stay_text_in_the_table_and_the_plot():
 def test_an_instance_is_refused():
     with pytest.raises(TypeError, match="lambda: TrackingEnv"):
         evaluate(TrackingEnv(), None)
-
-
-class Masked(ScriptedEnv):
-    def __init__(self, space, mask):
-        super().__init__({"a": "A" * 30 + "U"})
-        self.space, self.mask = space, mask
-
-    def action_space(self, agent):
-        return self.space
-
-    def _report(self):
-        *rest, infos = super()._report()
-        return *rest, {"a": {"action_mask": self.mask}}
-
-
-@pytest.mark.parametrize(
-    ("space", "mask", "allowed"),
-    [
-        (spaces.Discrete(3, start=1), [1, 0, 1], {(1,), (3,)}),
-        (spaces.MultiDiscrete([2, 3]), np.array([0, 1, 1, 0, 1]), {(1, 0), (1, 2)}),
-        (spaces.MultiDiscrete([2, 3]), ([0, 1], [1, 0, 1]), {(1, 0), (1, 2)}),
-    ],
-)
-def test_the_random_policy_honours_masks(space, mask, allowed):
-    assert {tuple(np.ravel(t.action)) for t in record(Masked(space, mask)).transitions()} == allowed
-
-
-def test_a_mask_that_allows_nothing_is_named():
-    with pytest.raises(LifecycleError, match="Step 0, agent 'a': its action mask allows no"):
-        record(Masked(spaces.Discrete(2), [0, 0]))

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from hypothesis import given
 from oracle import both_styles, decode, drawn_scripts, every_case, pay, scripted, styles
 from pettingzoo.test import parallel_api_test
-from pettingzoo.utils import BaseParallelWrapper, parallel_to_aec
+from pettingzoo.utils import BaseParallelWrapper
 
 from marl_nb import LifecycleError, record
 from marl_nb.core.kinds import make_trainable
@@ -214,8 +214,6 @@ def test_a_pickled_copy_carries_on_alone():
 
 def test_mistakes_are_named():
     env = scripted(CASES["late join"])
-    with pytest.raises(TypeError, match="AEC"):
-        FixedRoster(parallel_to_aec(env))
     with pytest.raises(TypeError, match=r"observation_space\('a'\)\['name'\] is a Text"):
         FixedRoster(Observing(CASES["plain"], spaces.Dict(name=spaces.Text(3)), None))
     with pytest.raises(LifecycleError, match="reset before step"):

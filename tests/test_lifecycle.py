@@ -12,7 +12,7 @@ from oracle import (
     scripted,
     styles,
 )
-from pettingzoo.utils import BaseParallelWrapper, parallel_to_aec
+from pettingzoo.utils import BaseParallelWrapper
 
 from marl_nb import LifecycleError, record
 from marl_nb.core import lifecycle
@@ -263,7 +263,6 @@ def test_an_episode_in_which_nobody_acts_any_more_is_stopped(monkeypatch):
 @pytest.mark.parametrize(
     ("make", "advice"),
     [
-        (lambda: parallel_to_aec(scripted(DEATH)), "aec_to_parallel"),
         (lambda: gymnasium.make("CartPole-v1"), "Gymnasium environment"),
         (lambda: ScriptedEnv, r"ScriptedEnv\(\)"),
         (lambda: None, "return statement"),

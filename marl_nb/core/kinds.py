@@ -6,8 +6,14 @@ from typing import Any
 
 import gymnasium
 from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils.conversions import (
+    parallel_to_aec_wrapper,
+    turn_based_aec_to_parallel_wrapper,
+)
+from pettingzoo.utils.wrappers import OrderEnforcingWrapper
 
 from marl_nb.core.rllib_view import ParallelView
+from marl_nb.core.turns import TurnView
 
 EnvFactory = Callable[[], Any]
 
@@ -38,16 +44,23 @@ def build(make_env: EnvFactory) -> Any:
 def as_parallel(env: Any) -> ParallelEnv:
     """`env` as a PettingZoo parallel environment, or a TypeError that says what to pass."""
     name = type(env).__name__
+    if type(env) is turn_based_aec_to_parallel_wrapper:
+        return as_parallel(env.aec_env)
+    inner = env.env if type(env) is OrderEnforcingWrapper else env
+    if type(inner) is parallel_to_aec_wrapper:  # its turns are only a way of passing the actions
+        return as_parallel(inner.env)
+    if any(isinstance(layer, turn_based_aec_to_parallel_wrapper) for layer in layers(env)):
+        raise ValueError(
+            f"{name} wraps turn_based_aec_to_parallel, which lists every agent on every turn, "
+            "although only one moves. Leave that wrapper out, and wrap the AEC environment itself."
+        )
     if isinstance(env, ParallelEnv):
         return env
+    if isinstance(env, AECEnv):
+        return TurnView(env)
     if is_rllib_env(env):
         return ParallelView(env)
-    if isinstance(env, AECEnv):
-        problem = (
-            "is an AEC environment, in which agents take turns. Pass its parallel_env() version, "
-            "or pettingzoo.utils.aec_to_parallel(env)"
-        )
-    elif isinstance(env, gymnasium.vector.VectorEnv) or from_package(env, "stable_baselines3"):
+    if isinstance(env, gymnasium.vector.VectorEnv) or from_package(env, "stable_baselines3"):
         problem = "is a vector environment. Pass the parallel environment that it was made from"
     elif isinstance(env, gymnasium.Env):
         problem = (

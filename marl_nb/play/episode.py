@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from marl_nb.core.files import replacing
 from marl_nb.core.kinds import as_parallel
 from marl_nb.core.lifecycle import (
     STEP_RETURNS,
@@ -19,6 +20,7 @@ from marl_nb.core.lifecycle import (
 )
 from marl_nb.draw.scene import Scene
 from marl_nb.play.collector import play
+from marl_nb.play.policies import Team, TeamOf, with_teams
 
 FRAME_SIZE = 480
 """`rgb_array` frames are kept as JPEG, shrunk to at most this many pixels a side."""
@@ -31,6 +33,8 @@ class Episode:
     moments: list[Moment] = field(default_factory=list)
     frames: list[Scene | bytes] = field(default_factory=list)
     """A scene or a JPEG for each time, if the environment can draw itself."""
+    teams: dict[Agent, Team] = field(default_factory=dict)
+    """Each agent's team, if `team_of` was given."""
 
     @property
     def steps(self) -> int:
@@ -75,9 +79,10 @@ class Episode:
             frame.image() if isinstance(frame, Scene) else Image.open(io.BytesIO(frame))
             for frame in self.frames
         )
-        next(images).save(
-            path, "GIF", save_all=True, append_images=images, duration=1000 / fps, loop=0
-        )
+        with replacing(path) as draft:
+            next(images).save(
+                draft, "GIF", save_all=True, append_images=images, duration=1000 / fps, loop=0
+            )
 
     def __repr__(self) -> str:
         closed = [t for moment in self.moments for t in moment.closed]
@@ -89,17 +94,25 @@ class Episode:
 
 
 def record(
-    env: Any, policy: Any = None, seed: int | None = 0, *, max_steps: int | None = None
+    env: Any,
+    policy: Any = None,
+    seed: int | None = 0,
+    *,
+    max_steps: int | None = None,
+    deterministic: bool = False,
+    team_of: TeamOf | None = None,
 ) -> Episode:
     """Play one episode of `env` with `policy` (None is random), and keep all that happened.
 
     With `max_steps`, the episode is cut off there and its lives are truncated. Without it, one
-    that has not ended after 10,000 steps raises an error.
+    that has not ended after 10,000 steps raises an error. A PPO model samples as in training,
+    unless `deterministic`. With `team_of`, `policy` may be a dict from each team to its policy.
     """
+    policy, team_of = with_teams(policy, team_of)
     env = as_parallel(env)
     episode = Episode()
     latest: dict[Agent, Transition] = {}
-    for moment in play(env, policy, seed, max_steps):
+    for moment in play(env, policy, seed, max_steps, deterministic):
         for agent, reward in moment.late.items():
             latest[agent].reward += reward
         latest.update((t.agent, t) for t in moment.closed)
@@ -109,6 +122,8 @@ def record(
             episode.frames.append(scene)
         elif getattr(env, "render_mode", None) == "rgb_array":
             episode.frames.append(_jpeg(env.render(), moment.time))
+    if team_of:
+        episode.teams = {agent: team_of(agent) for agent in episode.agents}
     return episode
 
 

@@ -1,9 +1,13 @@
 """Everything that can be passed as a `policy`, turned into one kind of function."""
 
 import copy
-from collections.abc import Callable, Mapping
-from pkgutil import resolve_name
-from typing import Any
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
+from importlib import import_module
+from typing import Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 from gymnasium import spaces
@@ -11,43 +15,188 @@ from pettingzoo import ParallelEnv
 
 from marl_nb.core.kinds import from_package
 from marl_nb.core.lifecycle import Agent, LifecycleError, Moment, snapshot
+from marl_nb.core.masks import as_gymnasium, check_action, flat, mask_of
+from marl_nb.core.spaces import Misfit, Space
+
+Team = Hashable
+TeamOf = Callable[[Any], Team]
 
 Actor = Callable[[Moment], Mapping[Agent, Any]]
 """Gives an action for each agent in `moment.acting`, which is never empty."""
 
-MODELS: dict[str, str] = {}
-"""For each package whose models can be policies, the path of what makes their actors.
 
-A path, since the trainers load torch: one is imported only when a model of its kind is played.
-"""
+class ModelKind(NamedTuple):
+    """Where a trainer says how its models act. The module loads torch, so it is imported late.
+
+    Beside `actor(model, env, seed, deterministic)`, the module has `portable(model)`, which gives
+    a picklable policy that acts alike, and `samples(model)`, which is False for a greedy model.
+    """
+
+    module: str
+    actor: str
+
+
+MODELS: dict[str, ModelKind] = {}
+"""The packages whose models can be policies."""
+
+
+class ByTeam(dict[Team, Any]):
+    """A policy for each team. Any mapping with a `team_of` is played like this one."""
+
+    def __init__(self, policies: Mapping[Team, Any], team_of: TeamOf) -> None:
+        super().__init__(policies)
+        self.team_of = team_of
+
+
+def with_teams(policy: Any, team_of: TeamOf | None) -> tuple[Any, TeamOf | None]:
+    """A policy that needs no `team_of` to be played, and the `team_of` to report by."""
+    if team_of is not None and not callable(team_of):
+        raise TypeError(f"team_of must be a function from an agent to its team, not {team_of!r}.")
+    if not isinstance(policy, Mapping) or (callable(policy) and not _is_by_team(policy)):
+        return policy, team_of
+    if _is_by_team(policy):
+        return policy, team_of or policy.team_of  # type: ignore[attr-defined]
+    if team_of is None:
+        raise TypeError(
+            "A dict of policies needs team_of, a function from an agent to its key in that dict. "
+            "To score several policies one after another, use compare(make_env, policies)."
+        )
+    return ByTeam(policy, team_of), team_of
 
 
 def as_actor(policy: Any, env: ParallelEnv, seed: int | None, deterministic: bool = False) -> Actor:
     """The actor for one episode of `env`. A model that samples draws from `seed`."""
     if policy is None:
         return random_actor(env, seed)
-    for package, maker in MODELS.items():
-        if from_package(policy, package):
-            return resolve_name(maker)(policy, env, seed, deterministic)
+    if _is_by_team(policy):
+        return _every_team_actor(policy, env, seed, deterministic)
+    model, kind = _model_in(policy)
+    if kind:
+        return getattr(import_module(kind.module), kind.actor)(model, env, seed, deterministic)
     if callable(policy):
-        return function_actor(policy)
+        return function_actor(policy, env)
     raise TypeError(
         "policy must be None (random), a function from a dict of observations to a dict of "
-        f"actions, an SB3 model or an RLlib algorithm, not {type(policy).__name__}."
+        "actions, an SB3 model, an RLlib algorithm, or with team_of a dict of these, not "
+        f"{type(policy).__name__}."
     )
 
 
-def function_actor(policy: Callable[[dict[Agent, Any]], Any]) -> Actor:
-    """Call a user's function on copies of the observations."""
+def portable(policy: Any) -> Any:
+    """A policy that acts exactly like this one, and that cloudpickle can send to a worker."""
+    if _is_by_team(policy):
+        return ByTeam({team: portable(own) for team, own in policy.items()}, policy.team_of)
+    model, kind = _model_in(policy)
+    return import_module(kind.module).portable(model) if kind else policy
+
+
+def manner(policy: Any, deterministic: bool) -> str:
+    """How a model picks its actions: "sampled", "likeliest" or "greedy". Else an empty string."""
+    if _is_by_team(policy):
+        manners = {team: manner(own, deterministic) for team, own in policy.items()}
+        return ", ".join(f"{team} {word}" for team, word in manners.items() if word)
+    model, kind = _model_in(policy)
+    if not kind:
+        return ""
+    if not import_module(kind.module).samples(model):
+        return "greedy"
+    return "likeliest" if deterministic else "sampled"
+
+
+def _is_by_team(policy: Any) -> bool:
+    return isinstance(policy, Mapping) and hasattr(policy, "team_of")
+
+
+def _model_in(policy: Any) -> tuple[Any, ModelKind | None]:
+    """The model that `policy` is, or that it holds as a `SelfPlay` does, and its kind."""
+    for model in (policy, None if callable(policy) else getattr(policy, "model", None)):
+        for package, kind in MODELS.items():
+            if from_package(model, package):
+                return model, kind
+    return None, None
+
+
+def team_actor(
+    policies: Mapping[Team, Any],
+    team_of: TeamOf,
+    env: ParallelEnv,
+    seed: int | None,
+    deterministic: bool = False,
+) -> Actor:
+    """Acts for the agents of the teams in `policies`, and leaves the others out."""
+    actors = {
+        team: as_actor(policy, env, _seed_for(team, seed), deterministic)
+        for team, policy in policies.items()
+    }
 
     def act(moment: Moment) -> Mapping[Agent, Any]:
-        actions = policy(snapshot(moment.acting))
-        if not isinstance(actions, Mapping):
+        sides: dict[Team, dict[Agent, Any]] = defaultdict(dict)
+        for agent, observation in moment.acting.items():
+            sides[team_of(agent)][agent] = observation
+        actions: dict[Agent, Any] = {}
+        for team, acting in sides.items():
+            if team in actors:
+                actions |= actors[team](replace(moment, acting=acting))
+        return actions
+
+    return act
+
+
+def _seed_for(team: Team, seed: int | None) -> int | None:
+    """A team's random numbers depend on its name, and on no other team."""
+    if seed is None:
+        return None
+    return int(np.random.SeedSequence([seed, crc32(ascii(team).encode())]).generate_state(1)[0])
+
+
+def _every_team_actor(policy: Any, env: ParallelEnv, seed: int | None, likeliest: bool) -> Actor:
+    def refuse_lacking(agent: Agent) -> None:
+        if (team := policy.team_of(agent)) not in policy:
+            raise ValueError(
+                f"Team {team!r}, of agent {agent!r}, has no policy. There are policies for "
+                f"{list(policy)}. Give it one, or None to play at random."
+            )
+
+    roster = getattr(env, "possible_agents", None) or ()
+    teams = list(dict.fromkeys(map(policy.team_of, roster)))
+    if teams and (unknown := [team for team in policy if team not in teams]):
+        raise ValueError(f"There are policies for unknown teams, {unknown}. The teams are {teams}.")
+    some = team_actor(policy, policy.team_of, env, seed, likeliest)
+
+    def act(moment: Moment) -> Mapping[Agent, Any]:
+        for agent in moment.began:
+            if agent in moment.acting:
+                refuse_lacking(agent)
+        return some(moment)
+
+    return act
+
+
+def function_actor(policy: Callable[..., Any], env: ParallelEnv) -> Actor:
+    """Call a user's function on copies of the observations, and check what it returns."""
+    if callable(reset := getattr(policy, "reset", None)):
+        reset()
+    try:
+        wants_infos = "infos" in list(inspect.signature(policy).parameters)[1:]
+    except ValueError:  # a builtin has no signature
+        wants_infos = False
+
+    def act(moment: Moment) -> Mapping[Agent, Any]:
+        acting, infos = moment.acting, moment.infos
+        extra = {"infos": {a: snapshot(infos.get(a) or {}) for a in acting}} if wants_infos else {}
+        given = policy(snapshot(acting), **extra)
+        if not isinstance(given, Mapping):
             raise LifecycleError(
-                "the policy must return a dict from agent to action, not "
-                f"{type(actions).__name__}.",
+                f"the policy must return a dict from agent to action, not {type(given).__name__}.",
                 moment.time,
             )
+        actions = {agent: given[agent] for agent in acting if agent in given}
+        try:
+            for agent, action in actions.items():
+                mask = mask_of(acting[agent], infos.get(agent))
+                check_action(env.action_space(agent), action, mask)
+        except Misfit as problem:
+            raise LifecycleError(str(problem), moment.time, agent) from None
         return actions
 
     return act
@@ -57,31 +206,35 @@ def random_actor(env: ParallelEnv, seed: int | None) -> Actor:
     """Uniformly random actions among those that each agent's mask allows."""
     # A stream of its own: the environment is given the same seed, and must not draw alike.
     rng = np.random.default_rng(None if seed is None else [seed, 1])
-    own_spaces: dict[Agent, spaces.Space[Any]] = {}
+    own_spaces: dict[Agent, Space] = {}
 
-    def choose(agent: Agent, moment: Moment) -> Any:
-        space, mask = env.action_space(agent), moment.mask(agent)
-        if isinstance(space, spaces.Discrete):
-            return int(space.start) + pick(int(space.n), mask, agent, moment)
-        if isinstance(space, spaces.MultiDiscrete) and mask is not None:
-            sizes = space.nvec.ravel()
-            parts = np.split(np.hstack(mask), np.cumsum(sizes)[:-1])
-            picks = [pick(n, part, agent, moment) for n, part in zip(sizes, parts, strict=True)]
-            return (space.start + np.reshape(picks, space.shape)).astype(space.dtype)
+    def sample(agent: Agent, space: Space, mask: Any) -> Any:
         if agent not in own_spaces:
             own_spaces[agent] = copy.deepcopy(space)
             own_spaces[agent].seed(int(rng.integers(2**31)))
-        return own_spaces[agent].sample()
+        return own_spaces[agent].sample(*([] if mask is None else [as_gymnasium(space, mask)]))
 
-    def pick(size: int, mask: Any, agent: Agent, moment: Moment) -> int:
-        if mask is None:
-            return int(rng.integers(size))
-        if np.shape(mask) != (size,):
-            problem = f"its action mask has shape {np.shape(mask)}, but there are {size} actions."
-            raise LifecycleError(problem, moment.time, agent)
-        allowed = np.flatnonzero(mask)
-        if not allowed.size:
-            raise LifecycleError("its action mask allows no action.", moment.time, agent)
-        return int(allowed[rng.integers(allowed.size)])
+    def act(moment: Moment) -> Mapping[Agent, Any]:
+        if len(own_spaces) > 2 * len(moment.living):
+            for gone in own_spaces.keys() - moment.living:
+                del own_spaces[gone]
+        actions: dict[Agent, Any] = {}
+        options: dict[Agent, Any] = {}  # for Discrete spaces, which are drawn from all at once
+        try:
+            for agent, observation in moment.acting.items():
+                space, mask = env.action_space(agent), mask_of(observation, moment.infos.get(agent))
+                if not isinstance(space, spaces.Discrete):
+                    actions[agent] = sample(agent, space, mask)
+                elif mask is None:
+                    options[agent] = range(space.start, space.start + space.n)
+                else:
+                    options[agent] = (space.start + np.flatnonzero(flat(space, [mask]))).tolist()
+        except Misfit as problem:
+            raise LifecycleError(str(problem), moment.time, agent) from None
+        sizes = list(map(len, options.values()))
+        picks = rng.integers(sizes).tolist() if len(sizes) > 2 else map(rng.integers, sizes)
+        for (agent, allowed), pick in zip(options.items(), picks, strict=True):
+            actions[agent] = allowed[pick]
+        return actions
 
-    return lambda moment: {agent: choose(agent, moment) for agent in moment.acting}
+    return act
