@@ -8,19 +8,21 @@ dead need no placeholder, and the value of the team that they leave behind is th
 """
 
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import preprocess_obs
-from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 
 from marl_nb.core.advantages import advantages
 from marl_nb.play.records import Step, Tick
-from marl_nb.sb3.arrays import Arrays, take
+from marl_nb.play.state import ADVICE
+from marl_nb.sb3.arrays import Arrays, each, take
 from marl_nb.sb3.buffer import DecisionBuffer, find
 from marl_nb.sb3.normalizer import Normalizer
 from marl_nb.sb3.update import descend, in_units
@@ -30,9 +32,12 @@ if TYPE_CHECKING:
 
 WIDTH = 64
 
+ROWS = 4096
+"""The critic reads about this many members at a time, which bounds its memory on images."""
+
 
 class Views(NamedTuple):
-    """A team at several times. `inputs` and `ages` have a row for each member at each."""
+    """A team at several times. `inputs` and `ages` have a row for each member at each time."""
 
     inputs: Arrays
     ages: np.ndarray
@@ -40,81 +45,78 @@ class Views(NamedTuple):
     states: np.ndarray
 
     def at(self, times: np.ndarray) -> "Views":
-        sizes, starts = self.sizes[times], (np.cumsum(self.sizes) - self.sizes)[times]
-        rows = np.arange(sizes.sum()) + np.repeat(starts - np.cumsum(sizes) + sizes, sizes)
+        sizes, ends = self.sizes[times], np.cumsum(self.sizes)[times]
+        rows = np.arange(sizes.sum()) + np.repeat(ends - np.cumsum(sizes), sizes)
         return Views(take(self.inputs, rows), self.ages[rows], sizes, self.states[times])
 
 
 class TeamCritic(nn.Module):
-    """Encodes each member, and values their mean, their number and the environment's state."""
+    """Encodes each member, and values the codes' mean and maximum, their number and the state.
 
-    def __init__(self, policy: Any) -> None:
+    The mean says how most are doing, and the maximum lets one member stand out in a crowd.
+    """
+
+    def __init__(self, policy: ActorCriticPolicy) -> None:
         super().__init__()
         self.space, self.normalize_images = policy.observation_space, policy.normalize_images
         self.features = policy.make_features_extractor()
-        self.member = nn.Sequential(nn.Linear(self.features.features_dim + 2, WIDTH), nn.Tanh())
-        self.team = nn.Sequential(nn.Linear(WIDTH + 2, WIDTH), nn.Tanh())
+        self.member = nn.Linear(self.features.features_dim + 2, WIDTH)
+        self.team = nn.Linear(2 * WIDTH + 2, WIDTH)
         self.value_net = nn.Linear(WIDTH, 1)
-        self.state_net: nn.Linear | None = None
         for parameter in self.value_net.parameters():
             nn.init.zeros_(parameter)
-        self.device = policy.device
-        self.to(self.device)
+        self.state_weight = nn.Parameter(torch.zeros(0, WIDTH))
+        self.states = Normalizer(spaces.Box(0, 1, (0,)))
+        self.to(policy.device)
         self.optimizer = torch.optim.Adam(self.parameters(), eps=1e-5, fused=True)
-        self.states = Normalizer(spaces.Discrete(1))
 
     def forward(self, views: Views) -> torch.Tensor:
-        def tensor(array: np.ndarray) -> torch.Tensor:
-            return torch.as_tensor(array, dtype=torch.float32, device=self.device)
-
-        inputs = obs_as_tensor(views.inputs, self.device)
-        features = self.features(preprocess_obs(inputs, self.space, self.normalize_images))
-        ages = tensor(np.stack([views.ages > 0, np.log1p(views.ages) / 2], axis=1))
-        members = self.member(torch.cat([features, ages], dim=1))
-        teams = torch.as_tensor(np.repeat(np.arange(len(views.sizes)), views.sizes))
-        total = members.new_zeros(len(views.sizes), WIDTH).index_add(
-            0, teams.to(self.device), members
-        )
-        # The root keeps a large team's sum in range, and still lets each member count.
-        pooled = total / tensor(np.sqrt(views.sizes))[:, None]
-        sizes = tensor(np.stack([np.log(views.sizes) / 2, 1 / views.sizes], axis=1))
-        hidden = self.team[0](torch.cat([pooled, sizes], dim=1))
-        if self.state_net:
-            hidden = hidden + self.state_net(tensor(views.states)).tanh()
-        return self.value_net(self.team[1](hidden)).flatten()
+        tensor, sizes = partial(torch.as_tensor, device=self.state_weight.device), views.sizes
+        inputs = preprocess_obs(each(tensor, views.inputs), self.space, self.normalize_images)
+        codes = self.member(torch.cat([self.features(inputs), tensor(views.ages)], dim=1)).relu()
+        bags = tensor(np.arange(len(codes))), codes, tensor(np.cumsum(sizes) - sizes)
+        pooled = [nn.functional.embedding_bag(*bags, mode=mode) for mode in ("mean", "max")]
+        counts = np.stack([np.log(sizes), 1 / sizes], axis=1, dtype=np.float32)
+        hidden = self.team(torch.cat([*pooled, tensor(counts)], dim=1))
+        if size := len(self.state_weight):  # a long state must not drown the members
+            hidden = hidden.addmm(tensor(views.states), self.state_weight, alpha=min(1, 16 / size))
+        return self.value_net(hidden.tanh()).flatten()
 
     def views(self, ticks: list[Tick], model: "SharedPPO") -> Views:
         """What the critic sees of each tick."""
-        agents, observations, ages = zip(*(m for t in ticks for m in t.members), strict=True)
+        agents, observations, ages = zip(*chain(*(tick.members for tick in ticks)), strict=True)
         sizes = np.array([len(tick.members) for tick in ticks])
-        times = np.repeat([tick.time for tick in ticks], sizes)
-        inputs = model.inputs(model.rows.observations(observations, times.tolist(), agents))
-        lengths = {0 if tick.state is None else len(tick.state) for tick in ticks}
-        if self.state_net is None and max(lengths):
-            self._see_states(max(lengths))
-        if self.state_net is None:
-            return Views(inputs, np.array(ages), sizes, np.empty((len(ticks), 0)))
-        known = {self.state_net.in_features}
-        if lengths != known or not np.isfinite(states := np.array([t.state for t in ticks])).all():
-            raise ValueError(
-                "The team's critic needs env.state() to give finite numbers, and always as many. "
-                f"It gave {' and '.join(map(str, sorted(lengths | known)))} of them."
-            )
-        return Views(inputs, np.array(ages), sizes, self.states.scale(states, learn=True))
+        times = np.repeat([tick.time for tick in ticks], sizes).tolist()
+        inputs = model.inputs(model.rows.observations(observations, times, agents))
+        asleep = np.stack([np.sign(ages), np.log1p(ages)], axis=1, dtype=np.float32)
+        states = [() if tick.state is None else tick.state for tick in ticks]
+        size, *others = sorted(set(map(len, states)))
+        if others:
+            raise ValueError(f"env.state() gave {size} numbers, and also {others[-1]}. {ADVICE}")
+        self._expect_states(size)
+        return Views(inputs, asleep, sizes, self.states.scale(states, learn=True))
 
-    def _see_states(self, size: int) -> None:
-        self.state_net = nn.Linear(size, WIDTH, device=self.device)
-        self.states = Normalizer(spaces.Box(-np.inf, np.inf, (size,)))
-        self.optimizer.add_param_group({"params": list(self.state_net.parameters())})
+    def _expect_states(self, size: int) -> None:
+        """A state's size is known once one is seen, and may be another in another environment."""
+        if size != len(self.state_weight):
+            old, self.state_weight = (
+                self.state_weight,
+                nn.Parameter(self.state_weight.new_zeros(size, WIDTH)),
+            )
+            self.optimizer.state.pop(old, None)
+            self.optimizer.param_groups[0]["params"] = list(self.parameters())
+            self.states = Normalizer(spaces.Box(0, 1, (size,)))
 
     def stored(self) -> dict[str, Any]:
         """All that `restore` needs, as tensors and numbers."""
-        parts = {"weights": self, "optimizer": self.optimizer, "states": self.states}
-        return {name: part.state_dict() for name, part in parts.items()}  # type: ignore[attr-defined]
+        return {
+            "weights": self.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "states": self.states.state_dict(),
+        }
 
     def restore(self, stored: dict[str, Any]) -> None:
-        if self.state_net is None and "state_net.weight" in stored["weights"]:
-            self._see_states(stored["weights"]["state_net.weight"].shape[1])
+        self._expect_states(len(stored["weights"]["state_weight"]))
         self.load_state_dict(stored["weights"])
         self.optimizer.load_state_dict(stored["optimizer"])
         self.states.load_state_dict(stored["states"])
@@ -155,7 +157,7 @@ class TeamBuffer(DecisionBuffer):
                 if not (tick.acting or tick.over):
                     self._open[tick.copy] = turn
                     continue
-                if tick.cut_off or not tick.over:
+                if tick.members and (tick.cut_off or not tick.over):
                     # As for one agent, a cut-off that nobody sees bootstraps from the decision.
                     seen = any(member.age == 0 for member in tick.members)
                     turn.next_tick = tick if seen else turn.tick
@@ -175,7 +177,7 @@ class TeamBuffer(DecisionBuffer):
         assert model.team_critic
         self._views = model.team_critic.views(ticks, model)
         with torch.no_grad():
-            parts = np.array_split(np.arange(len(ticks)), 1 + len(self._views.ages) // 4096)
+            parts = np.array_split(np.arange(len(ticks)), 1 + len(self._views.ages) // ROWS)
             found = torch.cat([model.team_critic(self._views.at(p)) for p in parts if len(p)])
         values, beyond = np.split(found.cpu().numpy(), [len(turns)])
         next_values = np.where(successors < 0, 0.0, values[successors])
