@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -9,9 +10,11 @@ import numpy as np
 import torch
 import tree
 from pettingzoo import ParallelEnv
+from ray.rllib.algorithms import dqn
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module import MultiRLModule, RLModule
+from ray.rllib.core.rl_module.apis import QNetAPI
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
 from marl_nb.core.files import absolute
@@ -20,7 +23,7 @@ from marl_nb.play.policies import Actor
 from marl_nb.rllib.adapter import Adapter, Life
 from marl_nb.rllib.algorithm import NETWORKS, read_networks
 from marl_nb.rllib.codec import Codec
-from marl_nb.rllib.config import PolicyOf, policy_name
+from marl_nb.rllib.config import PolicyMapping, PolicyOf, policy_name
 from marl_nb.rllib.dqn import MaskedDQNModule
 from marl_nb.rllib.labels import CONNECTOR, SEES, SERVES, SERVES_EXACTLY, labels_of, layout
 from marl_nb.rllib.ppo import MaskedPPOModule
@@ -51,6 +54,27 @@ def load_policy(
     return modules
 
 
+def samples(policy: Any) -> bool:
+    """Whether it draws its actions, as PPO does. A Q-network is greedy."""
+    if isinstance(policy, Algorithm):
+        return not isinstance(policy, dqn.DQN)
+    modules = policy.values() if isinstance(policy, MultiRLModule) else [policy]
+    return not all(isinstance(module, QNetAPI) for module in modules)
+
+
+def portable(policy: Any) -> RLModule:
+    """An algorithm's networks, which can be pickled and need no Ray."""
+    _refuse_other_kinds(policy)
+    if not isinstance(policy, Algorithm):
+        return policy
+    modules = MultiRLModule(rl_module_specs={})
+    for name in policy.config.policies:
+        _refuse_connector(policy, module := policy.get_module(name))
+        modules.add_module(name, module)
+    modules.policy_of = _policy_of(policy)
+    return modules
+
+
 @dataclass
 class _Player:
     """One life of an agent."""
@@ -67,11 +91,7 @@ def rllib_actor(
 
     PPO samples as in training, with random numbers of its own that `seed` gives. DQN is greedy.
     """
-    if not isinstance(policy, (Algorithm, RLModule)):
-        hint = " Call build_algo() on it, and train that." if hasattr(policy, "build_algo") else ""
-        raise TypeError(
-            f"Expected an RLlib algorithm or module, not {type(policy).__name__}.{hint}"
-        )
+    _refuse_other_kinds(policy)
     rng = None if deterministic else np.random.default_rng(None if seed is None else [seed, 3])
     players: dict[Agent, _Player] = {}
 
@@ -83,6 +103,8 @@ def rllib_actor(
             if agent not in players:
                 module = _module_for(policy, agent)
                 _refuse_connector(policy, module)
+                if module.training:  # or it would switch there and back at every step
+                    module.eval()
                 players[agent] = _Player(module, _codec_for(module, env, agent, moment))
             groups[players[agent].module][agent] = players[agent]
         actions = {}
@@ -132,6 +154,24 @@ def _decide(
 
 def _row(tensors: Any, row: int) -> Any:
     return tree.map_structure(lambda tensor: tensor[row].cpu().numpy(), tensors)
+
+
+def _refuse_other_kinds(policy: Any) -> None:
+    if not isinstance(policy, (Algorithm, RLModule)):
+        hint = " Call build_algo() on it, and train that." if hasattr(policy, "build_algo") else ""
+        raise TypeError(
+            f"Expected an RLlib algorithm or module, not {type(policy).__name__}.{hint}"
+        )
+
+
+def _policy_of(algo: Algorithm) -> PolicyOf:
+    """The algorithm's mapping from the environment's ids, as a function that holds no config."""
+    mapping = algo.config.policy_mapping_fn
+    if isinstance(mapping, PolicyMapping):
+        return partial(policy_name, mapping.policy_of)
+    if algo.config.env is Adapter:
+        return lambda agent: mapping(Life(0, agent), None)
+    return lambda agent: mapping(agent, None)
 
 
 def _module_for(policy: Any, agent: Agent) -> RLModule:
