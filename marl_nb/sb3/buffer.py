@@ -1,7 +1,7 @@
 """A rollout buffer that holds real decisions only, and works out advantages life by life."""
 
 from collections import namedtuple
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -24,11 +24,11 @@ class Minibatch(NamedTuple):
 
     observations: Any
     actions: torch.Tensor
-    old_values: torch.Tensor
-    old_log_prob: torch.Tensor
-    advantages: torch.Tensor
-    returns: torch.Tensor
     masks: torch.Tensor | None
+    old_values: np.ndarray
+    old_log_prob: np.ndarray
+    advantages: np.ndarray
+    returns: np.ndarray
 
 
 class DecisionBuffer:
@@ -128,17 +128,19 @@ class DecisionBuffer:
         order = np.random.permutation(size)
         batches = -(-size // (batch_size or size))
 
-        def split(column: Arrays) -> Iterable[Any]:
-            if isinstance(column, dict):
-                parts = zip(*map(split, column.values()), strict=True)
-                return (dict(zip(column, part, strict=True)) for part in parts)
-            if column.nbytes > 2**24:  # images: never a second copy of them all
-                return (self._tensor(column[rows]) for rows in np.array_split(order, batches))
-            return self._tensor(column[order]).tensor_split(batches)
+        masks = None if self.masks.all() else self.masks
+        numbers = np.array([self.values, self.log_probs, self.advantages, self.returns], np.float32)
+        for rows in np.array_split(order, batches):
 
-        columns = self.observations, self.actions, self.values, self.log_probs
-        masks = [None] * batches if self.masks.all() else split(self.masks)
-        return map(Minibatch, *map(split, (*columns, self.advantages, self.returns)), masks)
+            def tensor(column: np.ndarray, rows: np.ndarray = rows) -> torch.Tensor:
+                return self._tensor(column.take(rows, axis=0))
+
+            yield Minibatch(
+                each(tensor, self.observations),
+                tensor(self.actions),
+                masks if masks is None else tensor(masks),
+                *numbers.take(rows, axis=1),
+            )
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(array, device=self.device)

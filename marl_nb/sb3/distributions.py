@@ -13,7 +13,7 @@ def masked(distribution: Any, masks: Any) -> Any:
     if masks is None:
         return distribution
     if isinstance(distribution, LeanCategorical):
-        logits = distribution._log_probs
+        logits = distribution.log_probs
     elif isinstance(parts := distribution.distribution, list):
         logits = torch.cat([part.logits for part in parts], dim=1)
     else:
@@ -32,21 +32,22 @@ class LeanCategorical(CategoricalDistribution):
     """
 
     def proba_distribution(self, action_logits: torch.Tensor) -> Self:
-        self._log_probs = action_logits.log_softmax(dim=1)
+        self.log_probs = action_logits.log_softmax(dim=1)
         return self
 
     @property
     def distribution(self) -> torch.distributions.Categorical:  # type: ignore[override]
-        return torch.distributions.Categorical(logits=self._log_probs)
+        return torch.distributions.Categorical(logits=self.log_probs)
 
     def log_prob(self, actions: torch.Tensor) -> torch.Tensor:
-        return self._log_probs.gather(1, actions.long().reshape(-1, 1)).flatten()
+        return self.log_probs.gather(1, actions.long().reshape(-1, 1)).flatten()
 
     def entropy(self) -> torch.Tensor:
-        return -(self._log_probs.exp() * self._log_probs).sum(dim=1)
+        return -(self.log_probs.exp() * self.log_probs).sum(dim=1)
 
     def sample(self) -> torch.Tensor:
-        return torch.multinomial(self._log_probs.exp(), 1, replacement=True).flatten()
+        # What torch.multinomial does, less its checks: the Gumbel-max trick.
+        return (self.log_probs.exp() / torch.empty_like(self.log_probs).exponential_()).argmax(1)
 
     def mode(self) -> torch.Tensor:
-        return self._log_probs.argmax(dim=1)
+        return self.log_probs.argmax(dim=1)

@@ -23,7 +23,8 @@ from marl_nb.sb3.acting import choose, refuse_lost_normalizer, within_bounds
 from marl_nb.sb3.arrays import Arrays, Rows, take
 from marl_nb.sb3.buffer import DecisionBuffer
 from marl_nb.sb3.callbacks import DecisionBar
-from marl_nb.sb3.distributions import LeanCategorical, masked
+from marl_nb.sb3.distributions import LeanCategorical
+from marl_nb.sb3.networks import Network, network
 from marl_nb.sb3.normalizer import Normalizer
 from marl_nb.sb3.team import TeamBuffer, TeamCritic
 from marl_nb.sb3.update import output_layer, update
@@ -173,10 +174,10 @@ class SharedPPO(PPO):
         except (Exception, KeyboardInterrupt):
             self._last_obs = None  # a step may be half taken, so go on with fresh episodes
             self.rollout_buffer.clear()
-            for network in filter(None, (self.policy, self.team_critic)):
-                states = network.optimizer.state.values()
-                if len({len(state) for state in states}) > 1:  # in the middle of its first step
-                    network.optimizer.state.clear()
+            for part in filter(None, (self.policy, self.team_critic)):
+                states = part.optimizer.state
+                if any(state.get("step") == 0 for state in states.values()):
+                    states.clear()  # it was in the middle of its first step
             raise
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
@@ -219,20 +220,25 @@ class SharedPPO(PPO):
     def decide(self, due: Due, n_steps: int) -> np.ndarray:
         """Draw an action for each decision, at this step of a rollout, and keep it."""
         policy, decisions = self.policy, due.step.due
+        if n_steps == 0:
+            self._network = self.network()
+        if policy.training:
+            policy.set_training_mode(False)
         if self.use_sde:
             self._share_out_noise(decisions.copy, n_steps)
         if not decisions.number:
             return np.empty(0)
-        if policy.training:
-            policy.set_training_mode(False)
         inputs = self.inputs(due.observations, learn=True)
-        distribution = policy.get_distribution(obs_as_tensor(inputs, self.device))
-        distribution = masked(distribution, due.masks)
+        distribution = self._network.distribution(obs_as_tensor(inputs, self.device), due.masks)
         drawn = distribution.sample()
         actions, log_probs = drawn.cpu().numpy(), distribution.log_prob(drawn).cpu().numpy()
         self.rollout_buffer.add(decisions.number, inputs, due.masks, actions, log_probs)
         self.num_timesteps += len(actions)
         return within_bounds(policy, actions)
+
+    def network(self) -> Network:
+        """The policy, ready for forward and backward passes."""
+        return network(self.policy, critic=self.team_critic is None)
 
     def prepare(self, last: bool) -> None:
         """End a rollout. A handful of decisions would make a wild update: they wait for more."""
@@ -345,7 +351,7 @@ class SharedPPO(PPO):
 
     def _excluded_save_params(self) -> list[str]:
         # Nothing of ours is pickled, so a saved model does not depend on this package's layout.
-        state = ["_last_obs", "_observed", "_noise", "by_clock"]
+        state = ["_last_obs", "_observed", "_network", "_noise", "by_clock"]
         parts = ["rows", "normalizer", "team_critic", "rollout_buffer_class"]
         return super()._excluded_save_params() + state + parts
 

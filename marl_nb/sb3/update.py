@@ -9,10 +9,13 @@ import torch
 from stable_baselines3.common.utils import explained_variance
 from torch import nn
 
-from marl_nb.sb3.distributions import masked
+from marl_nb.sb3.buffer import Minibatch
+from marl_nb.sb3.networks import Outputs
 
 if TYPE_CHECKING:
     from marl_nb.sb3.ppo import SharedPPO
+
+LOGGED = ("policy_gradient_loss", "value_loss", "entropy_loss", "clip_fraction", "approx_kl")
 
 
 def update(model: "SharedPPO", unit: float) -> dict[str, float]:
@@ -20,81 +23,72 @@ def update(model: "SharedPPO", unit: float) -> dict[str, float]:
 
     The value loss is measured in units of `unit`. A team's critic is not trained here.
     """
-    policy, buffer = model.policy, model.rollout_buffer
+    policy, buffer, network = model.policy, model.rollout_buffer, model.network()
     schedules: Any = model.clip_range, model.clip_range_vf
-    clip, clip_vf = (s and s(model._current_progress_remaining) for s in schedules)
-    parameters = list(policy.parameters())
-    log_ratios: list[torch.Tensor] = []
-    losses, stop = [], False
+    clip, clip_vf = (s and float(s(model._current_progress_remaining)) for s in schedules)
+    descent = Descent(policy, model.max_grad_norm)
+    kl_limit = np.inf if model.target_kl is None else 1.5 * model.target_kl
+    logged: list[tuple[float, ...]] = []
 
-    with in_units(policy, unit):
+    with in_units(policy, unit), np.errstate(over="ignore", invalid="ignore"):
         for _ in range(model.n_epochs):
-            last_epoch = len(log_ratios)
+            last_epoch = len(logged)
             for batch in buffer.get(model.batch_size):
-                values, log_prob, entropy = _evaluate(model, batch)
-                advantages = batch.advantages
-                if model.normalize_advantage and len(advantages) > 1:
-                    std, mean = torch.std_mean(advantages)
-                    advantages = (advantages - mean) / (std + 1e-8 * unit)
-                else:
-                    advantages = advantages / unit
-
-                log_ratio = log_prob - batch.old_log_prob
-                ratio = log_ratio.exp()
-                clipped = ratio.clamp(1 - clip, 1 + clip)
-                loss = pg_loss = -torch.min(advantages * ratio, advantages * clipped).mean()
-                v_loss = torch.zeros(())
-                if values is not None:
-                    if clip_vf is not None:
-                        old_values = batch.old_values / unit
-                        values = old_values + (values - old_values).clamp(-clip_vf, clip_vf)
-                    v_loss = nn.functional.mse_loss(values, batch.returns / unit)
-                    loss = loss.add(v_loss, alpha=model.vf_coef)
-                entropy = (-log_prob if entropy is None else entropy).mean()
-                if model.ent_coef:
-                    loss = loss.sub(entropy, alpha=model.ent_coef)
-
-                losses.append((pg_loss.item(), v_loss.item(), -entropy.item()))
-                log_ratios.append(log_ratio.detach())
-                if model.target_kl is not None and _kl(log_ratios[-1]) > 1.5 * model.target_kl:
-                    stop = True
+                outputs = network.forward(batch.observations, batch.actions, batch.masks)
+                slopes, figures = _loss(model, batch, outputs, clip, clip_vf, unit)
+                logged.append(figures)
+                if stop := figures[-1] > kl_limit:
                     break
-                descend(loss, parameters, policy.optimizer, model.max_grad_norm)
+                network.backward(slopes)
+                descent.step()
             model._n_updates += 1
             if stop:
                 break
 
-    names = ("policy_gradient_loss", "value_loss", "entropy_loss")
-    figures = dict(zip(names, np.mean(losses, axis=0).tolist(), strict=True)) | {
-        "loss": loss.item(),
-        "approx_kl": _kl(torch.cat(log_ratios[last_epoch:])),
-        "clip_fraction": (torch.cat(log_ratios).expm1().abs() > clip).float().mean().item(),
+    pg_loss, v_loss, entropy_loss, *_ = logged[-1]
+    means = dict(zip(LOGGED, np.mean(logged, axis=0).tolist(), strict=True)) | {
+        "loss": float(pg_loss + model.ent_coef * entropy_loss + model.vf_coef * v_loss),
+        "approx_kl": float(np.mean(logged[last_epoch:], axis=0)[-1]),
         "explained_variance": explained_variance(buffer.values / unit, buffer.returns / unit),
         "clip_range": clip,
     }
     if clip_vf is not None:
-        figures["clip_range_vf"] = clip_vf
+        means["clip_range_vf"] = clip_vf
     if hasattr(policy, "log_std"):
-        figures["std"] = policy.log_std.exp().mean().item()
-    return figures
+        means["std"] = policy.log_std.exp().mean().item()
+    return means
 
 
-def _evaluate(model: "SharedPPO", batch: Any) -> tuple[torch.Tensor | None, torch.Tensor, Any]:
-    """Values (unless a team's critic has them), log-probabilities and entropies."""
-    policy, values = model.policy, None
-    if model.team_critic:
-        distribution = policy.get_distribution(batch.observations)
-    else:
-        values, log_prob, entropy = policy.evaluate_actions(batch.observations, batch.actions)
-        values, distribution = values.flatten(), policy.action_dist
-        if batch.masks is None:
-            return values, log_prob, entropy
-    distribution = masked(distribution, batch.masks)
-    return values, distribution.log_prob(batch.actions), distribution.entropy()
+def _loss(
+    model: "SharedPPO", batch: Minibatch, new: Outputs, clip: float, clip_vf: Any, unit: float
+) -> tuple[Outputs, tuple[float, ...]]:
+    """The slopes of PPO's loss (Schulman et al. 2017, arXiv:1707.06347), and what is `LOGGED`.
 
+    loss = -min(ratio * A, clip(ratio) * A) - ent_coef * entropy + vf_coef * (V - return) ** 2
+    """
+    size, advantages = len(batch.advantages), batch.advantages / unit
+    if model.normalize_advantage and size > 1:
+        advantages -= advantages.sum() / size
+        advantages /= (advantages.dot(advantages) / (size - 1)) ** 0.5 + 1e-8
+    log_ratio = new.log_prob - batch.old_log_prob
+    ratio = np.exp(log_ratio)
+    bounded = np.minimum(np.maximum(ratio, 1 - clip), 1 + clip)
+    free, clipped = advantages * ratio, advantages * bounded
+    by_log_prob = np.where(free <= clipped, free, 0) / -size  # a ratio that is clipped has no say
+    by_entropy = np.full(size, -model.ent_coef / size, np.float32) if model.ent_coef else None
 
-def _kl(log_ratio: torch.Tensor) -> float:
-    return (log_ratio.expm1() - log_ratio).mean().item()
+    v_loss, by_value = 0.0, None
+    if (values := new.values) is not None:
+        moves = True
+        if clip_vf is not None:
+            change = values - batch.old_values / unit
+            values, moves = values - change + change.clip(-clip_vf, clip_vf), abs(change) <= clip_vf
+        error = values - batch.returns / unit
+        v_loss, by_value = error.dot(error), error * moves * float(2 * model.vf_coef / size)
+
+    pg_loss, kl = -np.minimum(free, clipped).sum(), (ratio - 1 - log_ratio).sum()
+    totals = pg_loss, v_loss, -new.entropy.sum(), np.count_nonzero(ratio != bounded), kl
+    return Outputs(by_log_prob, by_entropy, by_value), tuple(float(t) / size for t in totals)
 
 
 def output_layer(critic: Any) -> nn.Linear:
@@ -121,6 +115,35 @@ def in_units(critic: Any, unit: float) -> Iterator[None]:
         for tensor, old in zip(tensors, before, strict=True):
             tensor.copy_(old)
         raise
+
+
+class Descent:
+    """Steps the `optimizer` of a network, with the gradient clipped as by `clip_grad_norm_`.
+
+    All the gradients are parts of one tensor, so that measuring and clearing take one call each.
+    """
+
+    def __init__(self, network: Any, max_norm: float) -> None:
+        self.optimizer, self.max_norm = network.optimizer, max_norm
+        parameters = [p for p in network.parameters() if p.requires_grad]
+        sizes = [parameter.numel() for parameter in parameters]
+        self.gradient = parameters[0].new_zeros(sum(sizes))
+        for parameter, part in zip(parameters, self.gradient.split(sizes), strict=True):
+            parameter.grad = part.view_as(parameter)
+
+    def step(self) -> None:
+        """Follow the gradient of the last backward pass, and clear it."""
+        norm = self.gradient.dot(self.gradient).item() ** 0.5
+        if not norm < np.inf:
+            raise FloatingPointError(
+                "The gradient is not finite, so the update was stopped and the model kept. If "
+                "rewards or observations are huge, pass normalize_rewards=True or "
+                "normalize_observations=True."
+            )
+        if (shrink := self.max_norm / (norm + 1e-6)) < 1:
+            self.gradient *= shrink
+        self.optimizer.step()
+        self.gradient.zero_()
 
 
 def descend(
