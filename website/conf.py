@@ -1,0 +1,36 @@
+"""Sphinx's settings. build.py puts the sources together."""
+
+from docutils import nodes
+from docutils.utils.math import latex2mathml
+
+project = html_title = "marl_nb"
+extensions = ["myst_nb", "sphinx.ext.githubpages"]
+nb_execution_mode = "off"
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 4
+suppress_warnings = ["myst.header", "misc.highlighting_failure"]
+highlight_language = "none"
+
+html_theme = "furo"
+pygments_dark_style = "github-dark"
+html_static_path = ["static"]
+html_css_files = ["course.css"]
+html_favicon = "static/icon.svg"
+html_copy_source = html_show_copyright = html_use_index = False
+html_math_renderer = "mathml"  # MathJax would come from the network
+html_theme_options = {
+    "top_of_page_buttons": [],
+    "light_css_variables": {"color-brand-primary": "#1769a8", "color-brand-content": "#1769a8"},
+    "dark_css_variables": {"color-brand-primary": "#6db8f0", "color-brand-content": "#6db8f0"},
+}
+
+
+def write_formula(translator, node):
+    block = isinstance(node, nodes.math_block)
+    formula = latex2mathml.tex2mathml(node.astext(), as_block=block)
+    translator.body.append(f"<div>{formula}</div>" if block else formula)
+    raise nodes.SkipNode
+
+
+def setup(app):
+    app.add_html_math_renderer("mathml", (write_formula, None), (write_formula, None))
