@@ -1,7 +1,6 @@
 """The web site: built once, then read as files and in Chromium."""
 
 import os
-import runpy
 import subprocess
 import sys
 from functools import cache
@@ -21,13 +20,16 @@ pytestmark = pytest.mark.full
 BUILD = Path(__file__).parents[1] / "website" / "build.py"
 
 
+def build(*words):
+    ran = subprocess.run([sys.executable, BUILD, *words], capture_output=True, text=True)
+    return ran.returncode, ran.stderr
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("my site")
     (folder / "CNAME").write_text("mine")
-    command = [sys.executable, BUILD, folder, "--repository", "git@github.com:some/fork.git"]
-    ran = subprocess.run(command, capture_output=True, text=True)
-    assert (ran.returncode, ran.stderr) == (0, "")
+    assert build(folder, "--repository", "git@github.com:some/fork.git") == (0, "")
     return folder
 
 
@@ -73,15 +75,17 @@ def test_a_lesson_has_its_ways_on_and_its_fold_outs(site, lesson):
     assert "# Stuck?" not in page.text
 
 
-def test_other_files_are_never_replaced(tmp_path, monkeypatch):
+def test_other_files_are_never_replaced(tmp_path):
     (tmp_path / "docs").mkdir()
     (tmp_path / "docs" / "thesis.md").write_text("mine")
-    build = runpy.run_path(str(BUILD))["build"]
-    with pytest.raises(ValueError, match="OWNER/NAME"):
-        build(tmp_path, "some/where")
-    with pytest.raises(ValueError, match="would replace docs"):
-        build(tmp_path)
+    status, complaint = build(tmp_path)
+    assert status == 1 and "would replace docs" in complaint
     assert [path.name for path in tmp_path.rglob("*")] == ["docs", "thesis.md"]
+
+
+def test_an_address_that_the_links_cannot_use_is_refused(tmp_path):
+    status, complaint = build(tmp_path, "--repository", "some/where")
+    assert status == 1 and "OWNER/NAME" in complaint
 
 
 @pytest.fixture(scope="module")

@@ -18,6 +18,7 @@ from marl_nb.cli.assignments import CHECK
 from marl_nb.cli.course import lessons
 from marl_nb.core.files import absolute, replacing
 from marl_nb.envs.tracking import TrackingEnv, nearest_neighbour
+from marl_nb.widgets.base import WIDGET_VIEW
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
@@ -152,16 +153,26 @@ def lesson_page(lesson: Path, launch: str) -> nbformat.NotebookNode:
     opening.source = f"{title}\n\n{launch}\n{rest}"
     cells = []
     for cell in notebook.cells:
-        if cell.cell_type == "code" and cell.source.startswith("# Stuck?"):
+        if cell.cell_type != "code":
+            cells.append(cell)
             continue
-        cells.append(cell)
-        if cell.cell_type == "code" and (check := CHECK.search(cell.source)):
+        if not cell.source.startswith("# Stuck?"):
+            cells.append(cell)
+        cell.outputs = [output for output in cell.outputs if not is_widget(output)]
+        if check := CHECK.search(cell.source):
             module = importlib.import_module(f"marl_nb.exercises.lesson{lesson.name[:2]}")
             exercise, cell.outputs = getattr(module, check[1]), []
             folds = fold("Hint", exercise.advice) + fold("Solution", exercise.solution().data)
             cells.append(nbformat.v4.new_markdown_cell(folds))
     notebook.cells = cells
+    notebook.metadata.pop("widgets", None)  # myst-nb would load scripts from the network for them
     return notebook
+
+
+def is_widget(output: nbformat.NotebookNode) -> bool:
+    """A live widget, or what is left of one. Its picture is the output after it."""
+    shown = output.get("data", {})
+    return "data" in output and not any(shown[kind] for kind in shown if kind != WIDGET_VIEW)
 
 
 def fold(title: str, markdown: str) -> str:
