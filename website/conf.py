@@ -1,7 +1,7 @@
 """Sphinx's settings. build.py puts the sources together."""
 
 from docutils import nodes
-from docutils.utils.math import latex2mathml
+from latex2mathml.converter import convert
 
 project = html_title = "marl_nb"
 extensions = ["myst_nb", "sphinx.ext.githubpages"]
@@ -27,8 +27,8 @@ html_theme_options = {
 
 def write_formula(translator, node):
     block = isinstance(node, nodes.math_block)
-    formula = latex2mathml.tex2mathml(node.astext(), as_block=block)
-    translator.body.append(f"<div>{formula}</div>" if block else formula)
+    formula = convert(node.astext(), display="block" if block else "inline")
+    translator.body.append(f'<div class="formula">{formula}</div>' if block else formula)
     raise nodes.SkipNode
 
 
