@@ -1,12 +1,16 @@
+import re
+
 import numpy as np
 import pytest
 from oracle import both_styles
 from scipy import stats
+from turn_games import DrawnGame
 
 from marl_nb import compare, evaluate, record
 from marl_nb.envs import ScriptedEnv, TrackingEnv
 from marl_nb.envs.tracking import nearest_neighbour
-from marl_nb.evaluation import estimate
+from marl_nb.evaluation import estimate, share
+from marl_nb.play.policies import ByTeam
 
 
 @both_styles
@@ -47,6 +51,7 @@ def test_names_stay_text_in_the_table_and_the_plot():
     name = '<b>&"$\\oops$'
     results = compare(lambda: ScriptedEnv({name: "AAU"}), {name: None}, episodes=2)
     assert "<b>" not in results._repr_html_() + results[name]._repr_html_()
+    assert "mathjax_ignore" in results._repr_html_()
     axes = results.plot()
     axes.figure.canvas.draw()
     assert axes.get_yticklabels()[0].get_text() == name
@@ -55,3 +60,96 @@ def test_names_stay_text_in_the_table_and_the_plot():
 def test_an_instance_is_refused():
     with pytest.raises(TypeError, match="lambda: TrackingEnv"):
         evaluate(TrackingEnv(), None)
+
+
+@both_styles
+def test_returns_count_pay_after_death_and_before_a_first_decision(style):
+    scripts = {"early": "rrrAT..", "dead": "AT.rrrr", "idle": "zzrzzzz"}
+    result = evaluate(lambda: ScriptedEnv(scripts, style), None, episodes=2)
+    assert result.numbers()["return"].to_dict() == {"team": 9, "dead": 5, "early": 3, "idle": 1}
+    assert [(life.agent, life.reward) for life in result.lives[:2]] == [("dead", 5), ("early", 1)]
+
+
+@pytest.mark.parametrize("lives", [[1, 1], [1, 1, 1], [1, 2, 9], [1, 1, 1, 1, 12]])
+def test_the_interval_of_a_rare_agent_covers_95_percent(lives):
+    rng, counts = np.random.default_rng(0), np.pad(lives, (0, 20 - len(lives)))
+    found = [estimate(rng.normal(5 * counts, np.sqrt(counts)), counts) for _ in range(1000)]
+    assert 0.93 < np.mean([low <= 5 <= high for _, low, high in found]) < 0.995
+
+
+@pytest.mark.parametrize("hits", [0, 1, 10, 20])
+def test_a_share_has_the_exact_interval(hits):
+    exact = stats.binomtest(hits, 20).proportion_ci()
+    assert share(hits, 20) == pytest.approx((hits / 20, *exact))
+
+
+def test_small_means_keep_their_digits():
+    assert repr(estimate([1e-5, 2e-5, 3e-5])) == "2e-05 ± 2.48e-05"
+    assert repr(share(20, 20)) == "100.0% (83.2% to 100.0%)"
+
+
+def test_the_table_comes_as_plain_numbers_too():
+    result = evaluate(TrackingEnv, None, 3, max_steps=10)
+    numbers = result.numbers()
+    assert set(numbers.dtypes) == {np.dtype(float)}
+    assert tuple(numbers.loc["team", ["return", "return low", "return high"]]) == result.team
+
+
+class Duel(ScriptedEnv):
+    """By the seed, red wins, wins, draws or loses. Its two agents share the stake."""
+
+    def __init__(self):
+        super().__init__(dict.fromkeys(["red_0", "red_1", "blue_0"], "AT"), reward=self.pay)
+
+    def reset(self, seed=None, options=None):
+        self.stake = [3, 1, 0, -2][seed % 4]
+        return super().reset()
+
+    def pay(self, agent, time):
+        return -self.stake if agent == "blue_0" else self.stake / 2
+
+
+def side(agent):
+    return agent.split("_")[0]
+
+
+def test_teams_have_returns_wins_and_draws():
+    result = evaluate(Duel, {"red": None, "blue": None}, 8, team_of=side)
+    assert {team: e.mean for team, e in result.teams.items()} == {"red": 0.5, "blue": -0.5}
+    assert result.wins == {"red": share(4, 8), "blue": share(2, 8)}
+    assert result.draws == share(2, 8)
+    assert result.numbers()["wins"].to_dict() == {"red": 0.5, "blue": 0.25}
+    assert list(result.table(by_agent=True).index) == ["team", "red_0", "red_1", "blue_0"]
+    assert "team_of" not in repr(result)
+
+
+def test_a_policy_that_knows_its_teams_lends_them_to_the_comparison():
+    teams = ByTeam({"red": None, "blue": None}, side)
+    results = compare(Duel, {"random": None, "teams": teams}, 4)
+    assert results.numbers()["red wins"].to_dict() == {"random": 0.5, "teams": 0.5}
+    assert results.difference("teams", "random", "red") == (0, 0, 0)
+    assert results.plot().get_yticklabels()[1].get_text() == "random: blue"
+    with pytest.raises(ValueError, match=r"'green' is an unknown team.*\['red', 'blue'\]"):
+        results.difference("teams", "random", "green")
+
+
+def test_a_game_whose_rewards_cancel_asks_for_team_of():
+    results = compare(Duel, {"random": None}, 4)
+    assert re.search("cancel.*team_of", repr(results))
+    with pytest.warns(UserWarning, match="team_of"):
+        assert results["random"].team.mean == 0
+    with pytest.raises(ValueError, match="team_of"):
+        assert results["random"].wins
+    assert "cancel" not in repr(
+        evaluate(lambda: ScriptedEnv({"a": "AT"}, reward=lambda *_: 0), None)
+    )
+
+
+def test_workers_give_the_same_scores():
+    policies = {"random": None, "a": {True: lambda seen: dict.fromkeys(seen, 2), False: None}}
+    here, there = (
+        compare(DrawnGame, policies, 5, 3, team_of=lambda agent: agent == "a", workers=workers)
+        for workers in (0, 2)
+    )
+    assert [r.scores for r in here.values()] == [r.scores for r in there.values()]
+    assert {life.episode for life in there["a"].lives} == set(range(5))

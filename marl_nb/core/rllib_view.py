@@ -23,14 +23,17 @@ class ParallelView(ParallelEnv):
         self.metadata = {"name": type(env).__name__, **env.metadata}
         self.render_mode = env.render_mode
         self.possible_agents = list(env.possible_agents or env.agents or env.action_spaces or ())
-        if hasattr(env, "scene"):
-            self.scene = env.scene
+        for name in ("scene", "state"):
+            if callable(method := getattr(env, name, None)):
+                setattr(self, name, method)
+        if hasattr(env, "state_space"):
+            self.state_space = env.state_space
 
     def observation_space(self, agent: Agent) -> spaces.Space[Any]:
-        return self.env.get_observation_space(agent)
+        return _space(self.env.get_observation_space(agent), "observation", agent)
 
     def action_space(self, agent: Agent) -> spaces.Space[Any]:
-        return self.env.get_action_space(agent)
+        return _space(self.env.get_action_space(agent), "action", agent)
 
     def reset(self, seed: int | None = None, options: Any = None) -> Any:
         result = self.env.reset(seed=seed, options=options)
@@ -73,6 +76,17 @@ class ParallelView(ParallelEnv):
 
     def close(self) -> None:
         self.env.close()
+
+
+def _space(found: Any, kind: str, agent: Agent) -> spaces.Space[Any]:
+    """RLlib hands back all of `env.action_space` if that is a plain dict of spaces by agent."""
+    space = found.get(agent) if type(found) is dict else found
+    if not isinstance(space, spaces.Space):
+        raise TypeError(
+            f"Agent {agent!r} has no {kind} space, but {found!r}. Set env.{kind}_spaces to a dict "
+            "from each agent to a Gymnasium space."
+        )
+    return space
 
 
 def _well_formed(result: Any, names: tuple[str, ...]) -> bool:

@@ -1,7 +1,8 @@
 """Play an episode and keep it: `record` and `Episode`."""
 
 import io
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
 
@@ -18,6 +19,7 @@ from marl_nb.core.lifecycle import (
     Transition,
     snapshot,
 )
+from marl_nb.draw.player import page
 from marl_nb.draw.scene import Scene
 from marl_nb.play.collector import play
 from marl_nb.play.policies import Team, TeamOf, with_teams
@@ -84,6 +86,11 @@ class Episode:
                 draft, "GIF", save_all=True, append_images=images, duration=1000 / fps, loop=0
             )
 
+    def save_html(self, path: str | PathLike[str]) -> None:
+        """Write the player as one file, which needs no kernel and no network."""
+        with replacing(path) as draft:
+            draft.write_text(page(self), encoding="utf-8")
+
     def __repr__(self) -> str:
         closed = [t for moment in self.moments for t in moment.closed]
         lives = sum(t.terminated or t.truncated for t in closed)
@@ -116,8 +123,7 @@ def record(
         for agent, reward in moment.late.items():
             latest[agent].reward += reward
         latest.update((t.agent, t) for t in moment.closed)
-        copies = {name: snapshot(dict(getattr(moment, name))) for name in STEP_RETURNS}
-        episode.moments.append(replace(moment, **copies))
+        episode.moments.append(_detached(moment))
         if hasattr(env, "scene") and isinstance(scene := env.scene(), Scene):
             episode.frames.append(scene)
         elif getattr(env, "render_mode", None) == "rgb_array":
@@ -125,6 +131,23 @@ def record(
     if team_of:
         episode.teams = {agent: team_of(agent) for agent in episode.agents}
     return episode
+
+
+def _detached(moment: Moment) -> Moment:
+    """`moment`, with copies in place of the environment's dicts. No observation is copied twice."""
+    copied = moment.acting | moment.final
+    moment.observations = {
+        key: copied[key] if key in copied else snapshot(observation)
+        for key, observation in moment.observations.items()
+    }
+    for name in STEP_RETURNS[1:]:
+        setattr(moment, name, _copy(getattr(moment, name)))
+    return moment
+
+
+def _copy(given: Mapping[Agent, Any]) -> dict[Agent, Any]:
+    flat = {bool, int, float}.issuperset(map(type, given.values()))
+    return dict(given) if flat else snapshot(dict(given))
 
 
 def _jpeg(pixels: Any, time: int) -> bytes:
