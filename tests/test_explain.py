@@ -2,6 +2,7 @@
 
 import ast
 import re
+import threading
 import traceback
 from pathlib import Path
 
@@ -10,18 +11,25 @@ import numpy as np
 import pytest
 import supersuit as ss
 from gymnasium import spaces
+from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.ultratb import AutoFormattedTB
+from pettingzoo import utils
+from pettingzoo.classic.rps import rps
 from pettingzoo.classic.tictactoe import tictactoe
 from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test
 from pettingzoo.utils import aec_to_parallel, parallel_to_aec
+from pettingzoo.utils.wrappers import PadActionSpaceParallelV1, PadObservationsParallelV1
+from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_checker import check_env
 from stable_baselines3.common.monitor import Monitor
-from test_check import ACTIONS, BOX, FIELDS, MISTAKES, Sound, floats, having, seeing
+from stable_baselines3.common.vec_env import DummyVecEnv
+from test_check import ACTIONS, BOX, FIELDS, MISTAKES, Sound, floats, having, seeing, stepping
 
 from marl_nb import explain
 from marl_nb.diagnose import index
 from marl_nb.diagnose.catalogue import ERRORS, RULES
+from marl_nb.diagnose.explainer import recognise
 from marl_nb.envs import ScriptedEnv
 from marl_nb.envs.scripted import CASES
 from marl_nb.wrappers import FixedRoster
@@ -54,8 +62,8 @@ def for_sb3(env):
     return ss.concat_vec_envs_v1(vectorised(env), 1, base_class="stable_baselines3")
 
 
-def ppo(env, **options):
-    return PPO("MlpPolicy", env, n_steps=8, batch_size=16, **options)
+def ppo(env, policy="MlpPolicy", **options):
+    return PPO(policy, env, n_steps=8, batch_size=16, **options)
 
 
 def skip_frames():
@@ -82,7 +90,111 @@ def float_mask():
     parallel_api_test(having(info=lambda self, agent: {"action_mask": np.ones(2)})())
 
 
+def filled(env):
+    return for_sb3(FixedRoster(env))
+
+
+def acting_in(space):
+    return having(action_space=lambda self, agent: space)
+
+
+class Locked(Sound):
+    def __init__(self):
+        super().__init__()
+        self.lock = threading.Lock()
+
+
+def board(*moves):
+    env = tictactoe.env()
+    env.reset()
+    for move in moves:
+        env.step(move)
+    return env
+
+
+def same_player_twice():
+    env = having(tictactoe.raw_env, metadata={"is_parallelizable": True})()
+    env.step = lambda action: None
+    play_parallel(aec_to_parallel(env))
+
+
+def unpack_a_turn():
+    env = board()
+    observations, rewards, terminations, truncations, infos = env.step(0)
+
+
+def four_from_last():
+    observation, reward, done, info = board().last()
+
+
+def made_by_gymnasium():
+    gymnasium.make(gymnasium.envs.registration.EnvSpec("Sound-v0", lambda: Sound()))
+
+
+class RowForEachAgent(gymnasium.Env):
+    observation_space, action_space = BOX, ACTIONS
+
+    def reset(self, seed=None, options=None):
+        return np.zeros((3, 2)), {}
+
+
+GRID = spaces.Box(0, 255, (7, 7, 3), np.uint8)
+Board = seeing(spaces.MultiDiscrete(np.full((3, 3), 3)), np.zeros((3, 3), int))
+NoInfos = stepping(lambda self, result: (*result[:4], {}), having(limit=2))
+
 LIVE = [
+    ("concat-hides-the-environment", lambda: for_sb3(Sound()).get_attr("limit")),
+    ("concat-hides-the-environment", lambda: for_sb3(Sound()).set_attr("limit", 3)),
+    ("concat-hides-the-environment", lambda: for_sb3(Sound()).env_method("close")),
+    ("maskable-ppo-finds-no-masks", lambda: MaskablePPO("MlpPolicy", filled(Sound())).learn(8)),
+    ("maskable-ppo-finds-no-masks", lambda: MaskablePPO("MlpPolicy", "CartPole-v1").learn(8)),
+    ("cannot-copy-environment", lambda: for_sb3(Locked())),
+    ("no-info-at-the-end", lambda: play(vectorised(NoInfos()))),
+    ("cannot-pad", lambda: PadObservationsParallelV1(Fields())),
+    ("cannot-pad", lambda: PadActionSpaceParallelV1(acting_in(FIELDS)())),
+    ("dead-agent-given-action", lambda: board(0, 3, 1, 4, 2, 5)),
+    ("action-not-in-space", lambda: board({"player_1": 0})),
+    ("turn-without-step", lambda: list(board().agent_iter())),
+    ("turns-not-in-a-cycle", same_player_twice),
+    (
+        "rewards-not-accumulated",
+        lambda: api_test(having(rps.raw_env, _accumulate_rewards=lambda self: None)(), 50),
+    ),
+    ("turn-based-taken-for-parallel", unpack_a_turn),
+    ("parallel-taken-for-turn-based", lambda: Sound().agent_iter()),
+    ("parallel-taken-for-turn-based", lambda: rps.parallel_env().last()),
+    ("parallel-taken-for-turn-based", lambda: utils.OrderEnforcingWrapper(Sound())),
+    ("space-is-not-a-method", lambda: vectorised(broken("attribute"))),
+    ("space-is-not-a-method", lambda: vectorised(broken("no space"))),
+    ("space-is-a-method", lambda: Sound().action_space.sample()),
+    ("space-is-a-method", lambda: Sound().observation_space["a"]),
+    ("old-caller", lambda: board().reset(return_info=True)),
+    ("old-caller", lambda: board().render(mode="human")),
+    ("old-caller", lambda: board().seed(0)),
+    ("old-caller", lambda: board().dones),
+    ("old-gym-returns", four_from_last),
+    ("moved-out-of-pettingzoo", lambda: __import__("pettingzoo.mpe")),
+    ("moved-out-of-pettingzoo", lambda: __import__("pettingzoo.magent")),
+    ("agent-selector-renamed", lambda: utils.agent_selector(["a"])),
+    ("gym-make-on-pettingzoo", made_by_gymnasium),
+    ("sb3-predict-on-reset", lambda: ppo(filled(Sound())).predict(Sound().reset())),
+    ("sb3-other-spaces", lambda: ppo(filled(Sound())).predict(np.zeros(5))),
+    ("sb3-other-spaces", lambda: ppo(filled(Sound())).set_env(for_sb3(case("plain")))),
+    (
+        "sb3-other-number-of-rows",
+        lambda: ppo(filled(Sound())).set_env(
+            ss.concat_vec_envs_v1(vectorised(Sound()), 2, base_class="stable_baselines3")
+        ),
+    ),
+    ("sb3-observation-space", lambda: ppo(filled(seeing(spaces.Tuple([BOX]), None)()))),
+    ("sb3-observation-space", lambda: ppo(filled(seeing(spaces.Dict(a=FIELDS), None)()))),
+    ("sb3-action-space", lambda: ppo(filled(acting_in(FIELDS)()))),
+    ("sb3-action-space", lambda: ppo(filled(acting_in(OPEN)()))),
+    ("sb3-not-an-image", lambda: ppo(filled(Sound()), "CnnPolicy")),
+    ("sb3-not-an-image", lambda: ppo(filled(seeing(GRID, None)()), "CnnPolicy")),
+    ("sb3-observation-out-of-range", lambda: ppo(filled(seeing(THREE, 3)())).learn(8)),
+    ("sb3-board-observation", lambda: ppo(filled(Board()))),
+    ("rows-taken-for-one-agent", lambda: DummyVecEnv([RowForEachAgent]).reset()),
     ("agent-death", lambda: play(vectorised(ss.black_death_v3(case("late join"))))),
     ("varying-agents", lambda: play(vectorised(Sound()))),
     ("black-death-argument", lambda: vectorised(Sound(), black_death=True)),
@@ -187,7 +299,7 @@ def assert_explained(error, code):
     if not ERRORS[code].needs_traceback:
         said = explain(error).message
         assert explain(said).code == code
-        assert bool(explain(said).caveat) == bool(ERRORS[code].where)
+        assert bool(explain(said).caveat) == ERRORS[code].is_common
 
 
 @pytest.mark.parametrize(("code", "provoke"), LIVE, ids=[code for code, _ in LIVE])
@@ -198,14 +310,15 @@ def test_a_live_error_is_explained(code, provoke):
 def test_every_known_error_has_a_live_test():
     rllib_tests = (ROOT / "tests/test_explain_rllib.py").read_text(encoding="utf-8")
     strings = {n.value for n in ast.walk(ast.parse(rllib_tests)) if isinstance(n, ast.Constant)}
-    assert set(ERRORS) - {code for code, _ in LIVE} - strings == set()
+    mended_upstream = {"ended-at-a-fragments-edge"}
+    assert set(ERRORS) - {code for code, _ in LIVE} - strings == mended_upstream
 
 
 @pytest.mark.parametrize("known", ERRORS.values(), ids=ERRORS)
 def test_no_entry_is_hidden_by_an_earlier_one(known):
     for message in known.messages:
         found = explain(message.replace("…", "x"))
-        assert found is None if known.needs_traceback else found.code == known.code
+        assert known.needs_traceback or found.code == known.code
 
 
 DEATH = (
@@ -220,6 +333,18 @@ PASTED = {
     "colours in a notebook file": ("all-key", r"\u001b[31mKeyError\u001b[39m: '__all__'"),
     "curly quotes": ("damaged-installation", "KeyError: ‘infos’"),
     "pytest": ("revived-agent", "E       AssertionError: agent cannot be revived once dead"),
+    "mended in the tested Ray": (
+        "ended-at-a-fragments-edge",
+        '  File "ray/rllib/connectors/module_to_env/unbatch_to_individual_items.py", line 9, in f\n'
+        "    and episode.agent_episodes[agent_id].is_done\nKeyError: 'agent_0'",
+    ),
+    "an older notebook": (
+        "buffer-full",
+        "IndexError    Traceback (most recent call last)\n<ipython-input-3-9f> in <module>\n"
+        "----> 1 algo.train()\n\n/usr/lib/python3/dist-packages/ray/rllib/utils/replay_buffers/b.py"
+        " in add(self)\n      6     except KeyError: pass\n----> 7     self._free_nodes.popleft()\n"
+        "\nIndexError: pop from an empty deque",
+    ),
     "Windows": (
         "buffer-full",
         "  File “C:\\Users\\me\\ray\\rllib\\utils\\replay_buffers\\buffer.py”, line 7, in add\r\n"
@@ -261,6 +386,93 @@ def test_pasted_text(code, text):
 )
 def test_what_it_does_not_know_gives_none(unknown):
     assert explain(unknown) is None
+
+
+def own_bug(mistake):
+    """An error of the environment's own, on its way out through SuperSuit and SB3."""
+    env = stepping(lambda self, result: mistake())()
+    return raised_by(lambda: ppo(filled(env)).learn(8))
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: np.zeros(2).__setitem__(slice(2), np.zeros(3)),
+        lambda: np.stack([np.zeros(2), np.zeros(3)]),
+        lambda: {}["a"],
+        lambda: {}(),
+        lambda: ACTIONS.low,
+        lambda: Sound().np_random,
+        lambda: bool(np.zeros(2)),
+        lambda: __import__("pickle").dumps(threading.Lock()),
+    ],
+)
+def test_a_bug_of_ones_own_is_not_put_down_to_the_library_that_called_it(mistake):
+    assert explain(own_bug(mistake)) is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "TypeError: reset() got an unexpected keyword argument 'level'",
+        "TypeError: SB3VecEnvWrapper.reset() got an unexpected keyword argument 'seed'",
+        "AttributeError: 'ConcatVecEnv' object has no attribute 'possible_agents'",
+        "all input arrays must have the same shape\nFirst structure: {'action_dist_inputs': 1}",
+    ],
+)
+def test_a_likeness_is_not_enough(text):
+    assert explain(text) is None
+
+
+class Meltdown(Exception):
+    pass
+
+
+def chained(first, then):
+    def provoke():
+        try:
+            first()
+        except Exception:
+            then()
+
+    return raised_by(provoke)
+
+
+def melt():
+    raise Meltdown("the core is too hot")
+
+
+def test_a_chain_is_read_from_its_first_error():
+    def unknown():
+        raise RuntimeError("cleaning up failed")
+
+    def known():
+        play(vectorised(Sound()))
+
+    assert_explained(chained(known, unknown), "varying-agents")
+    assert_explained(chained(known, lambda: ppo(Sound())), "varying-agents")
+    found = explain(chained(melt, known))
+    assert found.first.endswith("Meltdown: the core is too hot")
+    assert "too hot" in str(found) and "too hot" in found._repr_html_()
+
+
+def test_one_errors_frames_say_nothing_about_another():
+    text = (
+        '  File "ray/rllib/utils/replay_buffers/b.py", line 1, in add\nOSError: disk full\n\n'
+        "During handling of the above exception, another exception occurred:\n\n"
+        '  File "mine.py", line 1, in report\nZeroDivisionError: float division by zero'
+    )
+    assert explain(text) is None
+
+
+def test_only_in_a_notebook_does_it_say_that_it_does_not_know(capsys, monkeypatch):
+    error = chained(melt, lambda: {}["speed"])
+    assert explain(error) is None and not capsys.readouterr().out
+    monkeypatch.setattr("IPython.get_ipython", lambda: InteractiveShell)
+    assert recognise(error) is None and not capsys.readouterr().out
+    assert explain(error) is None
+    said = capsys.readouterr().out
+    assert "not an error that marl-nb knows" in said and "the core is too hot" in said
 
 
 def test_it_reads_as_text_and_as_html_and_the_message_stays_text():

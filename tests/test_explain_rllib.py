@@ -4,13 +4,17 @@ import sys
 
 import numpy as np
 import pytest
-from test_check import BOX, DROP, Sound, floats, stepping
-from test_explain import assert_explained, raised_by
+import torch
+from gymnasium import spaces
+from test_check import BOX, DROP, Sound, floats, having, seeing, stepping
+from test_explain import GRID, Unlike, assert_explained, raised_by
 
 pytest.importorskip("ray")
 
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core.rl_module import RLModule, RLModuleSpec
+from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
 from ray.rllib.policy.sample_batch import SampleBatch
@@ -18,7 +22,7 @@ from ray.rllib.utils.replay_buffers import MultiAgentPrioritizedEpisodeReplayBuf
 from test_check_rllib import CASES, DICT, Native, put, setting
 from test_replay import fill_with_a_crowd, outlast_a_rare_agent
 
-from marl_nb import rllib
+from marl_nb import explain, rllib
 from marl_nb.clinic import Constellation
 from marl_nb.clinic.damage import damaged_ray, sample_on_old_stack
 from marl_nb.clinic.visit import hushed, plain_config
@@ -87,7 +91,72 @@ def mean_return(algo):
     return algo.train()["env_runners"]["episode_return_mean"]
 
 
+def adapted(make_env):
+    return lambda: sample(lambda: ParallelPettingZooEnv(make_env()))
+
+
+def configured(change):
+    return lambda: MultiAgentEnvRunner(change(plain_config(Native))).sample(num_timesteps=14)
+
+
+def mapping(function):
+    return configured(lambda config: config.multi_agent(policy_mapping_fn=function))
+
+
+class NoCritic(TorchRLModule):
+    def setup(self):
+        self.scores = torch.nn.Linear(2, 2)
+
+    def _forward(self, batch, **options):
+        return {"action_dist_inputs": self.scores(batch["obs"])}
+
+
+def train_module(module):
+    config = plain_config(Native).training(train_batch_size_per_learner=16, minibatch_size=16)
+    with_algo(config.rl_module(rl_module_spec=RLModuleSpec(module)), lambda algo: algo.train())
+
+
+def continuous_dqn():
+    env = plain_config(setting(action_spaces=dict.fromkeys("abc", BOX))).env
+    config = DQNConfig().environment(env)
+    MultiAgentEnvRunner(config.multi_agent(policies={"p"}, policy_mapping_fn=lambda *_, **__: "p"))
+
+
+def forward(observations):
+    module = MultiAgentEnvRunner(plain_config(Native)).module["shared"]
+    return module.forward_inference({"obs": observations})
+
+
+Counting = seeing(spaces.Box(0, 9, (2,), np.int32), np.zeros(2, np.int32))
+Gridded = seeing(GRID, np.zeros(GRID.shape, np.uint8))
+TakesNothing = having(Native, __init__=lambda self: Native.__init__(self))
+
 LIVE = [
+    ("old-stack-call", lambda: with_algo(rllib.ppo_config(Sound), lambda a: a.get_policy("x"))),
+    (
+        "old-stack-model",
+        lambda: plain_config(Native).training(model={"custom_model": 1}).validate(),
+    ),
+    (
+        "old-stack-model",
+        lambda: plain_config(Native).env_runners(exploration_config={"type": "x"}).validate(),
+    ),
+    ("old-import", lambda: __import__("ray.rllib.agents")),
+    ("minibatch-too-large", lambda: plain_config(Native).training(minibatch_size=999).validate()),
+    ("relative-checkpoint-path", lambda: RLModule.from_checkpoint("saved/model")),
+    ("env-not-registered", configured(lambda config: config.environment("mine"))),
+    ("env-takes-no-config", configured(lambda config: config.environment(TakesNothing))),
+    ("no-policy-mapping", mapping(PPOConfig().policy_mapping_fn)),
+    ("policy-mapping-arguments", mapping(lambda agent: "shared")),
+    ("policy-mapping-arguments", mapping(lambda agent, episode, worker: "shared")),
+    ("unknown-policy", mapping(lambda *_, **__: "other")),
+    ("unlike-agents-on-one-policy", adapted(Unlike)),
+    ("no-value-function", lambda: train_module(NoCritic)),
+    ("observation-not-float", adapted(Counting)),
+    ("no-default-encoder", adapted(Gridded)),
+    ("module-needs-tensors", lambda: forward(floats([0, 0]))),
+    ("dqn-needs-discrete-actions", continuous_dqn),
+    ("adapter-cannot-render", lambda: ParallelPettingZooEnv(Sound()).render()),
     ("all-key", case("no __all__")),
     ("data-for-finished-agent", case("paid when dead")),
     ("no-last-observation", case("sleeper cut off unseen")),
@@ -129,6 +198,16 @@ LIVE = [
 @pytest.mark.parametrize(("code", "provoke"), LIVE, ids=[code for code, _ in LIVE])
 def test_a_live_error_is_explained(code, provoke):
     assert_explained(raised_by(provoke), code)
+
+
+@pytest.mark.parametrize("time", [1, 3])
+def test_an_error_that_rllib_hides_is_brought_out(time):
+    def overheat(self, result):
+        return result if self.time < time else {}["coolant"]
+
+    found = explain(raised_by(lambda: sample(stepping(overheat, Native))))
+    assert found.code in ("failed-in-pre-check", "failed-in-step")
+    assert found.first == "KeyError: 'coolant'"
 
 
 @pytest.mark.parametrize("name", ["no __all__", "paid when dead", "keyed by policy"])

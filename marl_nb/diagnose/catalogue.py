@@ -36,9 +36,20 @@ class KnownError:
     fix: str
     lesson: str
     where: str = ""
-    """For words that other programs use too: a pattern that the traceback, if any, must hold."""
+    """For words that other programs use too: a pattern for the frame that raised them."""
+    through: str = ""
+    """The same, for any frame of this error's traceback."""
+    unless: str = ""
+    """A pattern for the traceback or the message that rules this cause out."""
     needs_traceback: bool = False
     """The message alone is too common to mean anything."""
+    relays: bool = False
+    """It is raised for any error at all, and so the one before it is what matters."""
+
+    @property
+    def is_common(self) -> bool:
+        """Whether it takes a traceback to be sure."""
+        return bool(self.where or self.through)
 
 
 def _read(name: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from marl_nb.core.kinds import EnvFactory, as_parallel, build
 from marl_nb.core.lifecycle import Agent, Lifecycle, LifecycleError, Moment, snapshot
-from marl_nb.diagnose.explainer import explain
+from marl_nb.diagnose.explainer import recognise
 from marl_nb.diagnose.findings import Findings, brief
 from marl_nb.diagnose.report import Report
 from marl_nb.diagnose.rllib_subject import RllibSubject, holds_rllib_env
@@ -252,7 +252,7 @@ class _Examination:
             expected, got = f"it to read only the actions of {sent}", f"KeyError: {agent!r}"
             self.findings.add("action-not-sent", agent, expected, got, **details)
             return
-        if (known := explain(error)) is not None:
+        if (known := recognise(error)) is not None:
             details["fix"] = f"{known.cause} {known.fix}"
         got = f"{type(error).__name__}: {str(error)[:300]}".removesuffix(": ")
         self.findings.add("exception", None, "no exception", got, **details)

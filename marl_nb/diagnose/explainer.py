@@ -1,24 +1,24 @@
 """`explain`: from an exception or a pasted traceback to its real cause."""
 
 import re
+import sys
 import traceback
 from dataclasses import dataclass
+from functools import cache
 
 from marl_nb.diagnose.catalogue import ERRORS, KnownError
 from marl_nb.diagnose.display import card, lesson_title, markup, paragraph, preformatted
+from marl_nb.diagnose.tracebacks import NAME, Raised, errors_in
 
 MAX_CHARACTERS = 10_000_000
-MESSAGE_CHARACTERS = 2_000
-"""How much of each error's message is read."""
 
-# Colour codes arrive whole, spelled out as in a notebook file, or without their first character.
-_COLOUR = re.compile(r"(?:\x1b|\\u001b|\\x1b|\\033|␛)?\[\d[\d;]{0,30}m|\x1b\[m")
-_PLAIN = str.maketrans("‘’“”\\", "''\"\"/")
-_FRAME = re.compile(r'File "[^"]{1,500}", line \d|\.py:\d|Cell In ?\[|<ipython-input')
-_PREFIX = re.compile(r"^(?:[\s>|]|E\s|\([^()]{0,200}pid=[^()]{0,200}\))*")
-_NAME = r"(?:\w{0,60}(?:Error|Exception)|Deprecated(?:Env|Wrapper))"
-_RAISED = re.compile(rf"\b{_NAME}(?:\(\w+\))?: *[^\s#]|^[\w.]{{0,200}}{_NAME}:?$")
-_NEXT_PART = ("Traceback", "During handling", "The above exception")
+UNKNOWN = (
+    "This is not an error that marl-nb knows. `marl-nb check` may find its cause in your "
+    "environment, and `marl-nb doctor` in your installation."
+)
+
+_LIBRARY = re.compile(r"\b(?:ray|pettingzoo|supersuit|stable_baselines3|sb3_contrib)/")
+_BEGAN = "It began with this error, which is the one to look into first:"
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,15 +34,19 @@ class Explanation:
     """The name of the notebook that teaches this, without its ending."""
     caveat: str = ""
     """Set when the message is a common one, and no traceback came to confirm the cause."""
+    first: str = ""
+    """The unknown error that set off the recognised one, if there was one."""
 
     def __repr__(self) -> str:
-        parts = [self.message, self.caveat, f"Cause: {self.cause}", f"Fix: {self.fix}"]
+        parts = [self.first and f"{_BEGAN} {self.first}", self.message, self.caveat]
+        parts += [f"Cause: {self.cause}", f"Fix: {self.fix}"]
         parts.append(f"More in {lesson_title(self.lesson)}. [{self.code}]")
         return "\n\n".join(paragraph(part) for part in parts if part)
 
     def _repr_html_(self) -> str:
         return card(
             "plain",
+            self.first and f"<b>{_BEGAN}</b>{preformatted(self.first)}It led to:",
             preformatted(self.message),
             self.caveat and f"<i>{markup(self.caveat)}</i>",
             f"<b>Cause.</b> {markup(self.cause)}",
@@ -55,74 +59,88 @@ def explain(error_or_text: BaseException | str) -> Explanation | None:
     """The real cause and the fix of an error from PettingZoo, SuperSuit, SB3 or RLlib.
 
     Give it the exception, its pasted traceback, or only the last line. It returns None for an
-    error that it does not know.
+    error that it does not know, and in a notebook, where None shows nothing, it says so.
     """
-    if isinstance(error_or_text, BaseException):
-        text = "".join(traceback.format_exception(error_or_text))
-    elif isinstance(error_or_text, str):
-        text = error_or_text
-    else:
-        raise TypeError(
-            f"explain takes an exception or its text, not {type(error_or_text).__name__}."
-        )
-    if len(text) > MAX_CHARACTERS:
-        raise ValueError(
-            f"explain reads at most {MAX_CHARACTERS:,} characters. Give it the end of the log."
-        )
-    text = _COLOUR.sub("", text).translate(_PLAIN)
-    has_frames = bool(_FRAME.search(text))
-    possible = [known for known in ERRORS.values() if _could_be(known, text, has_frames)]
-    for message in _messages(text, has_frames):
-        for known in possible:
-            if _PATTERNS[known.code].search(message):
-                caveat = (
-                    f"Other programs raise this too. What follows holds if {known.library} raised "
-                    "it: give explain the whole traceback to be sure."
-                )
-                shown = message if len(message) <= 300 else message[:300] + "…"
-                unsure = known.where and not has_frames
-                return Explanation(
-                    known.code, shown, known.cause, known.fix, known.lesson, caveat * bool(unsure)
-                )
+    found = recognise(error_or_text)
+    if found is None and "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
+        errors = errors_in(_text(error_or_text))
+        start = _start(errors, len(errors) - 1)
+        print(paragraph(UNKNOWN.replace("marl-nb check", "marl_nb.check(make_env)")))
+        if start is not errors[-1]:
+            print(f"{_BEGAN}\n{_shortened(start.message)}")
+    return found
+
+
+def recognise(error_or_text: BaseException | str) -> Explanation | None:
+    """`explain`, for programs: it never prints."""
+    errors, tried = errors_in(_text(error_or_text)), set()
+    for index, error in enumerate(errors):
+        if (text := error.text()) in tried:  # a log may repeat one error without end
+            continue
+        tried.add(text)
+        message = error.message
+        for known in ERRORS.values():
+            if _pattern(known.code).search(message) and _came_from(known, error):
+                return _explanation(known, error, _start(errors, index))
     return None
 
 
-def _could_be(known: KnownError, text: str, has_frames: bool) -> bool:
-    return bool(re.search(known.where, text)) if has_frames else not known.needs_traceback
+def _text(error_or_text: BaseException | str) -> str:
+    if isinstance(error_or_text, BaseException):
+        error_or_text = "".join(traceback.format_exception(error_or_text))
+    if not isinstance(error_or_text, str):
+        raise TypeError(
+            f"explain takes an exception or its text, not {type(error_or_text).__name__}."
+        )
+    if len(error_or_text) > MAX_CHARACTERS:
+        raise ValueError(
+            f"explain reads at most {MAX_CHARACTERS:,} characters. Give it the end of the log."
+        )
+    return error_or_text
 
 
-def _messages(text: str, has_frames: bool) -> list[str]:
-    """What each error in `text` said, earliest first.
-
-    Source lines are left out: a notebook's traceback shows the neighbouring assertions too.
-    """
-    messages: list[list[str]] = []
-    reading = False
-    for raw in text.splitlines():
-        line = _PREFIX.sub("", raw).strip()
-        if found := _RAISED.search(line):
-            messages.append([line[found.start() :]])
-            reading = True
-        elif _FRAME.search(line) or line.startswith(_NEXT_PART):
-            reading = False
-        elif reading:
-            messages[-1].append(line)
-    if not messages:  # only a message's words, without the error's name
-        ends = [text[:MESSAGE_CHARACTERS], text[-MESSAGE_CHARACTERS:]]
-        messages = [[end] for end in (text.strip().splitlines()[-1:] if has_frames else ends)]
-    joined = (" ".join(" ".join(lines).split())[:MESSAGE_CHARACTERS] for lines in messages)
-    return list(dict.fromkeys(joined))
+def _came_from(known: KnownError, error: Raised) -> bool:
+    if known.unless and re.search(known.unless, error.text()):
+        return False
+    if not error.frames:
+        return not known.needs_traceback
+    return bool(re.search(known.where, error.origin) and re.search(known.through, error.text()))
 
 
-def _pattern(message: str) -> str:
-    """Matches a catalogue's message, with or without the error's name before it."""
-    if re.fullmatch(_NAME, message):
-        return rf"^{message}:?$"
-    if not message.startswith("KeyError"):  # a key says nothing without that name
-        message = re.sub(rf"^{_NAME}: ", "", message)
-    return ".{0,300}?".join(re.escape(part) for part in message.split("…"))
+def _start(errors: list[Raised], index: int) -> Raised:
+    """The first error of the chain that leads to `errors[index]`."""
+    while index and errors[index].chained:
+        index -= 1
+    return errors[index]
 
 
-_PATTERNS = {
-    code: re.compile("|".join(map(_pattern, known.messages))) for code, known in ERRORS.items()
-}
+def _explanation(known: KnownError, error: Raised, start: Raised) -> Explanation:
+    caveat = first = ""
+    if known.is_common and not error.frames:
+        caveat = (
+            f"Other programs raise this too. What follows holds if {known.library} raised it: "
+            "give explain the whole traceback to be sure."
+        )
+    # The libraries catch errors of their own on the way to raising another. Those mean nothing.
+    if start is not error and (known.relays or not _LIBRARY.search(start.origin)):
+        first = _shortened(start.message)
+    shown = _shortened(error.message)
+    return Explanation(known.code, shown, known.cause, known.fix, known.lesson, caveat, first)
+
+
+def _shortened(message: str) -> str:
+    return message if len(message) <= 300 else message[:300] + "…"
+
+
+@cache
+def _pattern(code: str) -> re.Pattern[str]:
+    """Matches any of an entry's messages, with or without the error's name before it."""
+    forms = []
+    for message in ERRORS[code].messages:
+        if re.fullmatch(NAME, message):
+            forms.append(rf"^{message}:?$")
+            continue
+        if not message.startswith("KeyError"):  # a key says nothing without that name
+            message = re.sub(rf"^{NAME}: ", "", message)
+        forms.append(".{0,300}?".join(map(re.escape, message.strip("…").split("…"))))
+    return re.compile("|".join(forms))

@@ -2,8 +2,8 @@
 
 import sys
 from itertools import groupby
-from pathlib import Path
 
+from marl_nb.core.files import replacing
 from marl_nb.diagnose.catalogue import ERRORS, RULES
 
 INTRODUCTION = """\
@@ -27,7 +27,7 @@ def page() -> str:
         for known in group:
             messages = "\n".join(known.messages)
             parts += [f"### {known.code}", f"```text\n{messages}\n```"]
-            if known.where:
+            if known.is_common:
                 parts.append(f"Other programs raise this too. If it came from {library}:")
             parts += [known.cause, f"**Fix.** {known.fix} {_link(known.lesson)}"]
     parts.append("## Findings of check")
@@ -46,4 +46,5 @@ def _link(notebook: str) -> str:
 
 
 if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(page(), encoding="utf-8", newline="\n")
+    with replacing(sys.argv[1]) as path:
+        path.write_text(page(), encoding="utf-8", newline="\n")
