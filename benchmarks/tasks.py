@@ -8,7 +8,7 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper
 
-from marl_nb.envs import HouseholdEnv, SatelliteEnv, TrackingEnv, household, satellite, tracking
+from marl_nb.envs import SatelliteEnv, TrackingEnv, satellite, tracking
 
 
 class Small(ParallelEnv):
@@ -135,15 +135,14 @@ def always(action):
 
 
 def simple_spread():
-    from mpe2 import simple_spread_v3
+    from mpe2 import simple_spread_v4
 
-    return simple_spread_v3.parallel_env()
+    return simple_spread_v4.parallel_env()
 
 
 TASKS = {
     "tracking": (TrackingEnv, tracking.nearest_neighbour),
     "satellites": (SatelliteEnv, satellite.hand_written),
-    "household": (HouseholdEnv, household.thermostat),
     "jobs of 10 for 2": (JobShop, always(0)),
     "jobs of 6 for 3": (partial(JobShop, 6, 3), always(0)),
     "jobs of 6 for 12": (partial(JobShop, 6, 12), always(1)),
