@@ -1,9 +1,9 @@
 """SVG that suits light and dark themes, in which users' text stays text."""
 
-import re
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
-from html import escape, unescape
+from html import escape
+from xml.etree import ElementTree
 
 INK = "currentColor"
 """The theme's text colour. For a quieter shade, lower its opacity."""
@@ -32,13 +32,16 @@ def still(document: str) -> str:
 
 def image(document: str) -> str:
     """A document from `svg` as HTML that an untrusted notebook shows too, unlike SVG itself."""
-    label = re.search('aria-label="([^"]*)"', document)
-    return img(still(document).encode(), "image/svg+xml", unescape(label[1]) if label else "")
+    root = ElementTree.fromstring(document[: document.index(">")] + "/>").attrib
+    # With its size given, an image that is replaced does not make the page jump.
+    size = "".join(f' {side}="{float(root[side]):.0f}"' for side in ("width", "height"))
+    return img(still(document).encode(), "image/svg+xml", root.get("aria-label", ""), size)
 
 
-def img(content: bytes, kind: str, alt: str) -> str:
+def img(content: bytes, kind: str, alt: str, size: str = "") -> str:
     """An HTML image that holds its `content`, of the media type `kind`."""
-    return f'<img alt="{escape(alt)}" style="max-width:100%" src="{address(content, kind)}">'
+    style = 'style="max-width:100%;height:auto"'
+    return f'<img alt="{escape(alt)}"{size} {style} src="{address(content, kind)}">'
 
 
 def address(content: bytes, kind: str) -> str:
