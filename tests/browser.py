@@ -178,7 +178,7 @@ class Notebook:
             self.command("notebook:interrupt-kernel")
             self._wait("!running")
             self.settle()
-            assert self.errors() == [STOPPED]
+            assert self.errors() == [STOPPED], self.errors()
             prompts = self._cells("cell.querySelector('.jp-InputPrompt').textContent")
             stopped.append(self._cells("!!cell.querySelector('.press-stop')").index(True))
             assert not re.search(r"\d", "".join(prompts[stopped[-1] + 1 :])), "Run All went on."

@@ -144,8 +144,8 @@ function run(root, data) {
         (late ? `, after its death. That adds to its decision at time ${before[0]}` : ""),
       saw: now === "acting" ? saw : line.final[time] ?? "nothing",
       did: now === "acting" ? did : "nothing",
-      transition: open ? `life ${life}, decided at time ${step}, ` +
-        `reward ${+reward.toPrecision(3)} in all, ${ending} at time ${end}` : "none",
+      transition: !open ? "none" :
+        `life ${life}, decided at time ${step}, reward ${reward} in all, ${ending} at time ${end}`,
     };
     for (const [name, words] of Object.entries(facts)) ui[name].textContent = words;
     ui.span.hidden = !open;

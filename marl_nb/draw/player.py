@@ -54,7 +54,7 @@ class Player:
                 f"{decisions:,}. Record a part of it, with record(env, max_steps=...)."
             )
         self.episode, self.times = episode, len(moments)
-        self.lines = by_team(rows_of(moments), getattr(episode, "teams", {}))
+        self.lines = by_team(rows_of(moments), episode.teams)
         self.places = {row.agent: n for n, row in enumerate(self.lines) if isinstance(row, Row)}
         if not self.places:
             raise ValueError("No agent ever appears in this episode, so there is nothing to show.")
@@ -119,7 +119,6 @@ class Player:
 
     def _lines(self) -> list[dict[str, Any]]:
         """A heading has only a name. A decision is [step, end, life, reward, saw, did]."""
-        moments = self.episode.moments
         lines: list[dict[str, Any]] = [
             {"name": shorten(line, 60)}
             if isinstance(line, str)
@@ -127,15 +126,11 @@ class Player:
             | {"spans": [spans_of(line, key, self.times) for key in MARKS]}
             for line in self.lines
         ]
-        for moment in moments:
-            for agent, late in moment.late.items():
-                lines[self.places[agent]]["decisions"][-1][3] += late
+        for moment in self.episode.moments:
             for t in moment.closed:
-                paid = sum(m.paid.get(t.agent, 0) for m in moments[t.step + 1 : moment.time + 1])
-                told = float(f"{paid:.4g}"), _brief(t.observation), _brief(t.action)
-                lines[self.places[t.agent]]["decisions"].append(
-                    [t.step, moment.time, t.life, *told]
-                )
+                told = map(_brief, (t.reward, t.observation, t.action))
+                decisions = lines[self.places[t.agent]]["decisions"]
+                decisions.append([t.step, moment.time, t.life, *told])
             for name, values in (("paid", moment.paid), ("final", moment.final)):
                 for agent in values.keys() & self.places.keys():
                     lines[self.places[agent]][name][moment.time] = _brief(values[agent])

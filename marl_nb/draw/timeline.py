@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -19,6 +19,7 @@ class Recording(Protocol):
 
     moments: list[Moment]
     frames: list[Scene | bytes]
+    teams: dict[Agent, Hashable]
 
 
 class Mark(NamedTuple):

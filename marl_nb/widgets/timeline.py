@@ -16,7 +16,7 @@ class Timeline(Chart):
 
     def __init__(self, scripts: Mapping[Any, str] | Episode, width: int = 560) -> None:
         if isinstance(scripts, Episode):
-            lines = by_team(rows_of(scripts.moments), getattr(scripts, "teams", {}))
+            lines = by_team(rows_of(scripts.moments), scripts.teams)
             super().__init__(lines, len(scripts.moments), width)
         else:
             rows = [
