@@ -94,6 +94,7 @@ def jupyter_lab(folder, python=sys.executable):
         }
         env = os.environ | {name: str(home / part) for name, part in private.items()}
         env.pop("MPLBACKEND", None)
+        env.pop("PYTEST_CURRENT_TEST", None)  # with it, a kernel hides what C code prints
         command = [python, "-m", "jupyterlab", "--no-browser", "--ip=127.0.0.1", "--port=0"]
         command += [
             "--allow-root",

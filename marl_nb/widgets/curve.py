@@ -16,6 +16,7 @@ from marl_nb.draw.svg import BLUE, GREEN, GREY, INK, ORANGE, RED, image, svg, te
 
 WIDTH, HEIGHT = 720, 270
 LEFT, RIGHT, TOP, BOTTOM = 56, 560, 40, 228
+ROUND = [1, 2, 5, 10]
 STROKES = [(BLUE, "none"), (ORANGE, "7 3"), (GREEN, "2 2"), (RED, "9 3 2 3"), (GREY, "none")]
 
 PATIENCE = 5.0
@@ -118,7 +119,9 @@ class LiveCurve:
         """The curve as an SVG document."""
         points = [point for series in self.series.values() for point in series]
         levels = [*self.baselines.values(), *(y for _, y in points)] or [0, 1]
-        ticks = list(map(float, MaxNLocator(5).tick_values(min(levels), max(levels) + 1e-6)))
+        ticks = list(
+            map(float, MaxNLocator(6, steps=ROUND).tick_values(min(levels), max(levels) + 1e-6))
+        )
         end = max(self.goal, 1, *(x for x, _ in points))
 
         def at(x: float, y: float) -> tuple[float, float]:
@@ -133,7 +136,7 @@ class LiveCurve:
         for y in ticks:
             parts.append(level(y, 'opacity=".1"'))
             parts.append(text(LEFT - 6, at(0, y)[1] + 4, f"{y:.4g}", text_anchor="end"))
-        for x in MaxNLocator(5, integer=True).tick_values(0, end):
+        for x in MaxNLocator(6, integer=True, steps=ROUND).tick_values(0, end):
             if x <= end:
                 parts.append(text(at(x, 0)[0], BOTTOM + 18, f"{x:,.0f}", text_anchor="middle"))
         labels = []
