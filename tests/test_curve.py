@@ -5,6 +5,9 @@ import time
 from xml.etree import ElementTree
 
 import pytest
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError
+from nbformat.v4 import new_code_cell, new_notebook
 
 from marl_nb.widgets import curve as module
 from marl_nb.widgets.claims import STRICT, claim
@@ -72,12 +75,15 @@ def test_an_error_is_not_hidden_and_names_stay_text():
 
 
 def test_a_missed_claim_fails_the_tests():
-    claim(True, "It learns.")
-    with pytest.raises(AssertionError, match="Expected: It learns."):
-        claim(False, "It learns.")
+    source = "from marl_nb.widgets.claims import claim; claim(False, 'It learns.')"
+    with pytest.raises(CellExecutionError, match="Expected: It learns."):
+        NotebookClient(new_notebook(cells=[new_code_cell(source)])).execute()
 
 
 def test_a_missed_claim_tells_a_reader_what_to_do(monkeypatch, capsys):
     monkeypatch.delenv(STRICT)
+    claim(True, "It runs.", "Look again.")
     claim(False, "It learns.", "Train on.")
-    assert "Expected: It learns.\\nTrain on." in capsys.readouterr().out
+    shown = capsys.readouterr().out
+    assert "✓ It runs." in shown and "Look again." not in shown
+    assert "Expected: It learns.\\nTrain on." in shown

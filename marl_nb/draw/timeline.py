@@ -91,10 +91,11 @@ def by_team(rows: Iterable[Row], teams: Mapping[Agent, object]) -> list[Row | st
     """The rows, gathered under a heading for each team if there are any."""
     if not teams:
         return list(rows)
-    groups: dict[str, list[Row]] = {}
+    groups: dict[str, list[Row | str]] = {}
     for row in rows:
-        groups.setdefault(str(teams.get(row.agent, "no team")), []).append(row)
-    return [line for team, members in groups.items() for line in (team, *members)]
+        team = str(teams.get(row.agent, "no team"))
+        groups.setdefault(team, [team]).append(row)
+    return [line for group in groups.values() for line in group]
 
 
 def legend(lines: Iterable[Row | str]) -> list[str]:
