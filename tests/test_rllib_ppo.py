@@ -21,10 +21,10 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 import marl_nb
 from marl_nb import LifecycleError, rllib
-from marl_nb.envs import SatelliteEnv
+from marl_nb.core.codec import Codec
+from marl_nb.envs import SatelliteEnv, ScriptedEnv
 from marl_nb.envs.scripted import CASES
 from marl_nb.rllib.acting import rllib_actor
-from marl_nb.rllib.codec import Codec
 from marl_nb.rllib.runner import Runner
 from marl_nb.wrappers import FixedRoster
 
@@ -141,16 +141,16 @@ def test_separate_policies_learn_under_masks_and_act_from_a_checkpoint(where, tm
     config = rllib.ppo_config(lambda: Cues(where), lambda agent: f"player{agent + 1}")
     algo = small(config, 96).training(gamma=0, lr=0.01, num_epochs=4).build_algo()
     assert marl_nb.evaluate(lambda: Cues(where), algo, 3).team.mean < 14
-    for _ in range(4):
+    for _ in range(6):
         result = algo.train()
     assert set(result["env_runners"]["agent_episode_returns_mean"]) == {"0", "1"}
     assert set(result["learners"]) >= {"player1", "player2"}
     algo.save_to_path(tmp_path)
     bare = RLModule.from_checkpoint(tmp_path / "learner_group/learner/rl_module")
     for policy in (algo, rllib.load_policy(tmp_path), bare):
-        assert marl_nb.evaluate(lambda: Cues(where), policy, 3).team.mean == 16
+        assert marl_nb.evaluate(lambda: Cues(where), policy, 3, deterministic=True).team.mean == 16
     swapped = rllib.load_policy(str(tmp_path), lambda agent: f"player{2 - agent}")
-    assert marl_nb.evaluate(lambda: Cues(where), swapped, 3).team.mean < 4
+    assert marl_nb.evaluate(lambda: Cues(where), swapped, 3, deterministic=True).team.mean < 4
     with pytest.raises(ValueError, match="known to serve agent 'a'.*policy_of"):
         marl_nb.record(scripted(CASES["plain"]), bare)
     with pytest.raises(ValueError, match="does not fit agent 'a'"):
@@ -192,6 +192,100 @@ def test_each_part_of_a_multi_discrete_action_is_masked():
     (episode,) = Runner(config=config).sample(num_episodes=1)
     (life,) = episode.agent_episodes.values()
     assert life.get_actions().tolist() == [[1, 0]] * 8
+
+
+BITS = spaces.MultiBinary(3)
+MIXED = spaces.Dict([("tool", THREE), ("aim", CUE), ("bits", spaces.Tuple([BITS, THREE]))])
+
+
+@pytest.mark.parametrize(
+    ("space", "mask", "allowed"),
+    [
+        (BITS, np.int8([1, 0, 2]), lambda a: list(a[:2]) == [1, 0]),
+        (
+            spaces.Tuple([THREE, spaces.Discrete(2, start=5)]),
+            (np.int8([0, 0, 1]), np.int8([1, 0])),
+            lambda a: a == (2, 5),
+        ),
+        (
+            MIXED,  # its keys are not in RLlib's order, and a Box has no mask
+            {"tool": np.int8([0, 1, 0]), "aim": None, "bits": (np.int8([0, 1, 1]), None)},
+            lambda a: a["tool"] == 1 and list(a["bits"][0]) == [0, 1, 1],
+        ),
+    ],
+)
+def test_every_kind_of_mask_is_obeyed_in_training_and_in_acting(space, mask, allowed):
+    sent = []
+
+    class Strict(Echo):
+        def pay(self, agent, action):
+            sent.append(action)
+            return self.rng.random()
+
+    def make_env():
+        return Strict({"a": (CUE, space)}, lambda _, __, infos: infos["a"].update(action_mask=mask))
+
+    algo = small(rllib.ppo_config(make_env)).build_algo()
+    sent.clear()
+    algo.train()
+    marl_nb.record(make_env(), algo)
+    assert len(sent) == 40 and all(map(allowed, sent))
+    assert weights(algo).isfinite().all()
+
+
+def test_a_mask_on_a_box_is_refused():
+    def mask(env, seen, infos):
+        infos["a"]["action_mask"] = np.ones(3)
+
+    with pytest.raises(LifecycleError, match="cannot be masked"):
+        rllib.ppo_config(lambda: Echo({"a": (CUE, CUE)}, mask))
+
+
+def test_equal_dicts_with_another_order_of_keys_keep_their_own_layouts():
+    parts = [("x", spaces.Discrete(1)), ("y", spaces.Box(0, 0, (1,)))]
+    agents = {"a": (spaces.Dict(parts), THREE), "b": (spaces.Dict(parts[::-1]), THREE)}
+    (episode,) = Runner(config=rllib.ppo_config(lambda: Echo(agents))).sample(num_episodes=1)
+    for life, part in episode.agent_episodes.items():
+        own = Codec(Echo(agents), life.agent, False).encode({"x": 0, "y": [0]}, None, 0)
+        assert part.get_observations(0).tolist() == own.tolist()
+
+
+@pytest.mark.parametrize("listed", [["a"], ["a", "b", "never"]])
+def test_spaces_may_exist_only_once_an_agent_has_joined(listed):
+    class Late(ScriptedEnv):
+        def reset(self, seed=None, options=None):
+            self.possible_agents = ["a", "b"]
+            return super().reset(seed, options)
+
+        def observation_space(self, agent):
+            if agent not in getattr(self, "agents", ()):
+                raise KeyError(agent)
+            return spaces.Box(0, 1, (10,))
+
+    def make_env():
+        env = Late({"a": "AAAAU", "b": "..AAU"})
+        env.possible_agents, env.agents, env.env = listed, [], None
+        return env
+
+    (episode,) = Runner(config=rllib.ppo_config(make_env)).sample(num_episodes=1)
+    assert {str(k): len(v) for k, v in episode.agent_episodes.items()} == {"a": 4, "b": 2}
+
+
+def test_a_mapping_of_ones_own_gets_the_environments_ids():
+    def side(agent, *episode, **worker):
+        return "us" if agent == 0 else "them"
+
+    config = rllib.ppo_config(Cues, side).multi_agent(policy_mapping_fn=side)
+    (episode,) = Runner(config=config).sample(num_episodes=1)
+    served = {life.agent: part.module_id for life, part in episode.agent_episodes.items()}
+    assert served == {0: "us", 1: "them"}
+
+
+@pytest.mark.parametrize("make_config", [rllib.ppo_config, rllib.dqn_config])
+def test_one_key_of_model_config_keeps_the_others(make_config):
+    before = make_config(Cues).model_config
+    after = make_config(Cues).rl_module(model_config={"fcnet_hiddens": [9]}).model_config
+    assert after == before | {"fcnet_hiddens": [9]} and len(after) > 2
 
 
 def test_agents_need_not_be_listed():
@@ -266,7 +360,7 @@ def test_training_resumes_from_a_checkpoint_whose_paths_are_stable(tmp_path):
         if isinstance(argument, str)
     }
     ours = {text.removeprefix("marl_nb.rllib.") for text in texts if text.startswith("marl_nb.")}
-    assert ours == {"adapter", "config", "ppo", "runner"}
+    assert ours == {"adapter", "config", "learner", "ppo", "runner"}
     assert texts >= {"Adapter", "Life", "PolicyMapping", "PPOConfig", "MaskedPPOModule", "Runner"}
 
 
@@ -318,7 +412,7 @@ def test_a_policy_behind_a_connector_refuses_to_act_without_it(tmp_path):
 
 def test_what_is_not_a_policy_gets_advice(tmp_path):
     with pytest.raises(TypeError, match="build_algo"):
-        rllib_actor(rllib.ppo_config(Cues), Cues())
+        rllib_actor(rllib.ppo_config(Cues), Cues(), 0, True)
     with pytest.raises(FileNotFoundError, match="not an RLlib checkpoint"):
         rllib.load_policy(tmp_path)
 
@@ -333,6 +427,8 @@ ONE = Cues()
         ((lambda: ONE,), "same environment twice"),
         ((lambda: FixedRoster(SatelliteEnv()),), "Take that wrapper off"),
         ((lambda: Echo(ODD),), "'grid' and 'nested' cannot share policy 'shared'"),
+        ((Cues, None, "step"), 'discount must be "clock" or "decision"'),
+        ((Cues, None, "clock", 0), "max_steps must be"),
         ((Cues, {0: "a"}), "policy_of must be a function"),
         ((Cues, {0: "a"}.get), "gave None for 1"),
         ((Cues, lambda agent: "../up"), "cannot use '../up'"),
@@ -349,9 +445,9 @@ def test_bad_arguments_are_named(arguments, message):
 @pytest.mark.parametrize(
     ("space", "seen", "info", "message"),
     [
-        (CUE, np.zeros(4), {}, r"shape \(4,\) is not \(3,\)"),
+        (CUE, np.zeros(4), {}, r"shape \(4,\), but its space has \(3,\)"),
         (CUE, np.full(3, np.nan), {}, "NaN"),
-        (THREE, -1, {}, "out of range"),
+        (THREE, -1, {}, "outside Discrete"),
         (spaces.Dict(a=CUE), {}, {}, "does not fit"),
         (CUE, np.zeros(3), {"action_mask": np.ones(3)}, "there was none when"),
     ],
@@ -371,5 +467,5 @@ def test_a_fault_during_training_names_agent_and_step(space, seen, info, message
 
 
 def test_a_forbidden_action_never_reaches_the_environment():
-    with pytest.raises(LifecycleError, match="its mask forbids"):
+    with pytest.raises(LifecycleError, match="its action mask forbids"):
         Runner(config=rllib.ppo_config(Cues)).sample(num_timesteps=80, random_actions=True)

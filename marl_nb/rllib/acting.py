@@ -17,12 +17,12 @@ from ray.rllib.core.rl_module import MultiRLModule, RLModule
 from ray.rllib.core.rl_module.apis import QNetAPI
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
+from marl_nb.core.codec import Codec
 from marl_nb.core.files import absolute
 from marl_nb.core.lifecycle import Agent, Moment
 from marl_nb.play.policies import Actor
 from marl_nb.rllib.adapter import Adapter, Life
 from marl_nb.rllib.algorithm import NETWORKS, read_networks
-from marl_nb.rllib.codec import Codec
 from marl_nb.rllib.config import PolicyMapping, PolicyOf, policy_name
 from marl_nb.rllib.dqn import MaskedDQNModule
 from marl_nb.rllib.labels import CONNECTOR, SEES, SERVES, SERVES_EXACTLY, labels_of, layout

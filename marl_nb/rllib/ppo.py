@@ -8,12 +8,25 @@ from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPP
 from ray.rllib.core.columns import Columns
 
 from marl_nb.core.kinds import EnvFactory
+from marl_nb.play.survey import PolicyOf
+from marl_nb.rllib.algorithm import Resumable
 from marl_nb.rllib.codec import apply_mask
-from marl_nb.rllib.config import PolicyOf, StartsSession, configure
+from marl_nb.rllib.config import StartsSession, configure
+from marl_nb.rllib.learner import Learner
 
 
 class PPOConfig(StartsSession, ppo.PPOConfig):
     """RLlib's own `PPOConfig`, except that it starts Ray through `session()`."""
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class or PPO)
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        if key == "_learner_class" and isinstance(value, type) and not issubclass(value, Learner):
+            # A learner of the user's own must discount as the adapter does.
+            bases = (Learner,) if issubclass(Learner, value) else (value, Learner)
+            value = type(value.__name__, bases, {})
+        super().__setattr__(key, value)
 
     def get_multi_rl_module_spec(self, *, inference_only: bool = False, **kwargs: Any) -> Any:
         # RLlib drops this flag if each policy has a spec, and runners then run the critic in vain.
@@ -22,6 +35,14 @@ class PPOConfig(StartsSession, ppo.PPOConfig):
             for part in (spec, *spec.rl_module_specs.values()):
                 part.inference_only = True
         return spec
+
+
+class PPO(Resumable, ppo.PPO):
+    """RLlib's PPO, whose saves, restores and interrupts lose nothing."""
+
+    @classmethod
+    def get_default_config(cls) -> PPOConfig:
+        return PPOConfig()
 
 
 class MaskedPPOModule(DefaultPPOTorchRLModule):
@@ -39,15 +60,23 @@ def _masked(output: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:
     return output | {Columns.ACTION_DIST_INPUTS: logits}
 
 
-def ppo_config(make_env: EnvFactory, policy_of: PolicyOf | None = None) -> PPOConfig:
+def ppo_config(
+    make_env: EnvFactory,
+    policy_of: PolicyOf | None = None,
+    discount: str = "clock",
+    max_steps: int | None = None,
+) -> PPOConfig:
     """An RLlib PPO config that trains `make_env`'s agents on exactly their own transitions.
 
-    `policy_of(agent)` names each agent's policy. Without it they all use one, "shared". Change
-    anything else with RLlib's own methods, such as `.training(lr=...)` and `.debugging(seed=...)`.
+    `policy_of(agent)` names each agent's policy. Without it they all use one, "shared". Each step
+    of the clock costs one gamma or, with `discount="decision"`, each decision does. An episode that
+    is still running after `max_steps` is cut off. Change anything else with RLlib's own methods,
+    such as `.training(lr=...)` and `.debugging(seed=...)`.
     """
     return (
-        configure(PPOConfig(), make_env, policy_of, MaskedPPOModule)
-        .rl_module(model_config={"fcnet_hiddens": [64, 64]})
+        configure(PPOConfig(), make_env, policy_of, MaskedPPOModule, discount, max_steps)
+        .learners(learner_class=Learner)
+        .rl_module(model_config={"fcnet_hiddens": [64, 64], "max_seq_len": 20})
         .training(
             train_batch_size_per_learner=1024,
             minibatch_size=128,
