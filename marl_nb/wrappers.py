@@ -1,6 +1,8 @@
 """Two wrappers that know an agent's lifecycle: `FixedRoster` and `History`."""
 
+from collections import deque
 from collections.abc import Mapping
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -10,7 +12,7 @@ from gymnasium.vector.utils import batch_space
 from pettingzoo import ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper
 
-from marl_nb.core.kinds import as_parallel, death_hider
+from marl_nb.core.kinds import as_parallel, death_hider, unaudited
 from marl_nb.core.lifecycle import Agent, Lifecycle, LifecycleError, Moment, Transition, snapshot
 from marl_nb.core.spaces import ACTION_MASK, Space, placeholder, size, with_zero, zeros
 
@@ -26,16 +28,24 @@ class _LifecycleWrapper(BaseParallelWrapper):
     """Plays the inner environment through a `Lifecycle`, and has observation spaces of its own."""
 
     def __init__(self, env: ParallelEnv) -> None:
-        super().__init__(as_parallel(env))
-        self._lifecycle = Lifecycle(self.env)
-        self._spaces: dict[Agent, Space] = {}
+        super().__init__(env)
+        self._lifecycle = Lifecycle(self.env, forgetful=True)
+        self._recent: deque[tuple[Any, Space]] = deque(maxlen=8)
+        roster = getattr(self.env, "possible_agents", None) or ()
+        self._spaces = {agent: self._shared_space(agent) for agent in roster}
 
     def observation_space(self, agent: Agent) -> Space:
-        if agent not in self._spaces:
-            inner = self.env.observation_space(agent)
-            padded = with_zero(inner, f"observation_space({agent!r})")
-            self._spaces[agent] = self._space_for(agent, padded)
-        return self._spaces[agent]
+        return self._spaces[agent] if agent in self._spaces else self._shared_space(agent)
+
+    def _shared_space(self, agent: Agent) -> Space:
+        """Agents with equal spaces share one, so a generated id costs no time and no memory."""
+        inner = self.env.observation_space(agent), self.env.action_space(agent)
+        for known, space in self._recent:
+            if known == inner:
+                return space
+        space = self._space_for(agent, with_zero(inner[0], f"observation_space({agent!r})"))
+        self._recent.appendleft((inner, space))
+        return space
 
     @property
     def observation_spaces(self) -> dict[Agent, Space]:
@@ -70,15 +80,14 @@ class FixedRoster(_LifecycleWrapper):
     """
 
     def __init__(self, env: ParallelEnv) -> None:
-        super().__init__(env)
+        # It feeds the stock tools, and shows what they get from any stack, lossy or not.
+        super().__init__(unaudited(env))
         self.possible_agents = list(getattr(self.env, "possible_agents", None) or ())
         if not self.possible_agents:
             raise ValueError(
                 "FixedRoster needs env.possible_agents: a list of every agent that can ever "
                 "appear. Set it in the environment's __init__."
             )
-        for agent in self.possible_agents:
-            self.observation_space(agent)
         self.agents: list[Agent] = []
         self.episode_over = False
         self._terminated: dict[Agent, bool] = {}
@@ -127,6 +136,16 @@ class FixedRoster(_LifecycleWrapper):
         return observations, infos
 
 
+@dataclass(slots=True)
+class _Window:
+    """One life's rows, in a ring, so that adding one moves no other."""
+
+    rows: Any
+    boxed: bool
+    """Whether the observation has moved into the field "observation"."""
+    oldest: int = 0
+
+
 class History(_LifecycleWrapper):
     """Gives each agent a window of its last `length` observations, oldest first.
 
@@ -154,12 +173,11 @@ class History(_LifecycleWrapper):
         rewards: bool = False,
         mask: bool = False,
     ) -> None:
-        super().__init__(env)
         if isinstance(length, bool) or not isinstance(length, Integral):
             raise TypeError(f"length must be a whole number, not {length!r}.")
         if length < 1:
             raise ValueError(f"length must be at least 1, not {length}.")
-        if hider := death_hider(self.env):
+        if hider := death_hider(env):
             raise ValueError(
                 f"The environment is wrapped in {hider}, which hides deaths, so a window would "
                 "carry one life into the next. Put History on first, and that wrapper around it."
@@ -167,10 +185,8 @@ class History(_LifecycleWrapper):
         self.length: int = int(length)
         wanted = {"past_actions": actions, "past_rewards": rewards, "real_rows": mask}
         self._extras: list[str] = [name for name, on in wanted.items() if on]
-        self._boxed: set[Agent] = set()  # those whose observation moves into "observation"
-        self._windows: dict[Agent, Any] = {}
-        for agent in getattr(self.env, "possible_agents", None) or ():
-            self.observation_space(agent)
+        self._windows: dict[Agent, _Window] = {}
+        super().__init__(as_parallel(env))
 
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
@@ -198,7 +214,6 @@ class History(_LifecycleWrapper):
 
     def _with_extras(self, agent: Agent, row: Space) -> spaces.Dict:
         if not isinstance(row, spaces.Dict):
-            self._boxed.add(agent)
             row = spaces.Dict(observation=row)
         fields = dict(row.spaces)
         for name in self._extras:
@@ -228,8 +243,8 @@ class History(_LifecycleWrapper):
         observations = {}
         for key, observation in moment.observations.items():
             if key in moment.acting or key in led_here:
-                observations[key] = snapshot(self._windows[key])
-            elif key in self._spaces or key in moment.agents:
+                observations[key] = _in_order(self._windows[key])
+            elif any(key in a for a in (self._spaces, self._windows, moment.ended, moment.agents)):
                 observations[key] = placeholder(self.observation_space(key))
             else:  # not an agent, but an extra key such as "common"
                 observations[key] = observation
@@ -239,22 +254,24 @@ class History(_LifecycleWrapper):
 
     def _add_row(self, agent: Agent, row: Any, before: Transition | None, time: int) -> None:
         if before is None:  # a life begins
-            self._windows[agent] = zeros(self.observation_space(agent))
+            keyed = not self._extras or isinstance(self.env.observation_space(agent), spaces.Dict)
+            self._windows[agent] = _Window(zeros(self.observation_space(agent)), boxed=not keyed)
         window = self._windows[agent]
-        if agent in self._boxed:
+        place, window.oldest = window.oldest, (window.oldest + 1) % self.length
+        if window.boxed:
             row = {"observation": row}
         try:
-            if not isinstance(window, dict):
-                _push(window, row, "its observation")
+            if not isinstance(window.rows, dict):
+                _put(window.rows, place, row, "its observation")
                 return
-            for key, rows in window.items():
+            for key, rows in window.rows.items():
                 if key in self._extras:
-                    _push(rows, self._extra(key, rows, before), "its action")
+                    _put(rows, place, self._extra(key, rows, before), "its action")
                 elif key == ACTION_MASK:
-                    window[key] = _field(row, key, "its observation")
+                    window.rows[key] = _field(row, key, "its observation")
                 else:
-                    where = "" if agent in self._boxed else f"[{key!r}]"
-                    _push(rows, _field(row, key, "its observation"), f"its observation{where}")
+                    where = "its observation" + ("" if window.boxed else f"[{key!r}]")
+                    _put(rows, place, _field(row, key, "its observation"), where)
         except ValueError as error:
             raise LifecycleError(str(error), time, agent) from None
 
@@ -268,18 +285,33 @@ class History(_LifecycleWrapper):
         return spaces.flatten(self.env.action_space(before.agent), before.action)
 
 
-def _push(window: Any, row: Any, where: str) -> None:
-    """Drop the window's oldest row and add `row`, in place."""
-    if isinstance(window, (dict, tuple)):
-        for key in window if isinstance(window, dict) else range(len(window)):
-            _push(window[key], _field(row, key, where), f"{where}[{key!r}]")
-    elif np.shape(row) != window.shape[1:]:  # NumPy would broadcast it without a word
+def _put(rows: Any, place: int, row: Any, where: str) -> None:
+    """Write `row` over one of the rows, in place."""
+    if isinstance(rows, (dict, tuple)):
+        for key in rows if isinstance(rows, dict) else range(len(rows)):
+            _put(rows[key], place, _field(row, key, where), f"{where}[{key!r}]")
+    elif np.shape(row) != rows.shape[1:]:  # NumPy would broadcast it without a word
         raise ValueError(
-            f"{where} has shape {np.shape(row)}, but its space has shape {window.shape[1:]}."
+            f"{where} has shape {np.shape(row)}, but its space has shape {rows.shape[1:]}."
         )
     else:
-        window[:-1] = window[1:]
-        window[-1] = row
+        rows[place] = row
+
+
+def _in_order(window: _Window) -> Any:
+    """A copy of the window's rows, oldest first."""
+    rows, oldest = window.rows, window.oldest
+    if not isinstance(rows, dict):
+        return _rolled(rows, oldest)
+    return {k: snapshot(v) if k == ACTION_MASK else _rolled(v, oldest) for k, v in rows.items()}
+
+
+def _rolled(rows: Any, first: int) -> Any:
+    if isinstance(rows, dict):
+        return {key: _rolled(part, first) for key, part in rows.items()}
+    if isinstance(rows, tuple):
+        return tuple(_rolled(part, first) for part in rows)
+    return np.concatenate((rows[first:], rows[:first]))
 
 
 def _field(row: Any, key: Any, where: str) -> Any:

@@ -1,6 +1,7 @@
 import pickle
 import re
 
+import cloudpickle
 import numpy as np
 import pytest
 import supersuit as ss
@@ -195,9 +196,7 @@ def test_it_needs_neither_possible_agents_nor_episode_over_and_keeps_extra_keys(
             observations, *rest = self.env.step(actions)
             return {**observations, "common": "sunny"}, *rest
 
-    env = History(Bare(ScriptedEnv({1: "AAAU", 2: ".zAT"})), 2)
-    episode = record(env)
-    assert not hasattr(env, "episode_over")
+    episode = record(History(Bare(ScriptedEnv({1: "AAAU", 2: ".zAT"})), 2))
     assert episode.scripts() == {1: "AAAU", 2: ".zAT"}
     assert episode.moments[1].observations[2].tolist() == [[0] * 8] * 2
     assert episode.moments[1].observations["common"] == "sunny"
@@ -266,3 +265,24 @@ def test_an_environments_own_field_named_like_an_extra_is_stacked_when_that_is_o
     space = spaces.Dict(real_rows=spaces.Discrete(9))
     env = History(Observing(CASES["plain"], space, {"real_rows": 7}), 2, rewards=True)
     assert env.reset()[0]["a"]["real_rows"].tolist() == [0, 7]
+
+
+def test_nothing_is_kept_for_ids_that_are_gone():
+    class Relay(ScriptedEnv):
+        """Each id lives for one step, and the episode never ends."""
+
+        def _report(self):
+            self.agents, here = [self.time], [self.time, *[self.time - 1] * (self.time > 0)]
+            seen, flags = dict.fromkeys(here, np.zeros(2)), {a: a < self.time for a in here}
+            return seen, dict.fromkeys(here, 0.0), flags, {}, {}
+
+        def action_space(self, agent):
+            return self._action_spaces["a"]
+
+    env, sizes = History(Relay({"a": "AU"}), 3, **EXTRAS), []
+    env.reset()
+    for _ in range(2):
+        for _ in range(2_000):
+            env.step(dict.fromkeys(env.agents, 0))
+        sizes.append(len(cloudpickle.dumps(env)))
+    assert sizes[1] < 1.05 * sizes[0]

@@ -2,16 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import gymnasium
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import (
+    aec_to_parallel,
     parallel_to_aec_wrapper,
     turn_based_aec_to_parallel_wrapper,
 )
 from pettingzoo.utils.wrappers import OrderEnforcingWrapper
 
+from marl_nb.core.audit import Audit, UnsoundWrapper
 from marl_nb.core.rllib_view import ParallelView
 from marl_nb.core.turns import TurnView
 
@@ -42,15 +45,36 @@ def build(make_env: EnvFactory) -> Any:
 
 
 def as_parallel(env: Any) -> ParallelEnv:
+    """`env` as a parallel environment, which raises `UnsoundWrapper` if a wrapper loses data."""
+    stack = list(layers(env := unaudited(env)))
+    if Audit in (kinds := list(map(type, stack))):  # all below that is audited already
+        del stack[kinds.index(Audit) + 1 :]
+    places = [place for place, layer in enumerate(stack) if isinstance(layer, ParallelEnv)]
+    if all(map(_is_ours, stack[: places[-1]])):
+        return env
+    env = stack[places[-1]]
+    for top, bottom in reversed(list(pairwise(places))):
+        outer = stack[top]
+        names = [type(layer).__name__ for layer in stack[top : places[-1]]]
+        name = names[0] + (f" (around {', '.join(names[1:])})" if names[1:] else "")
+        hides = _hider(outer) is not None
+        env = Audit(outer, stack[bottom], env, name, hides, not (hides or _is_ours(outer)))
+    return env
+
+
+def unaudited(env: Any) -> ParallelEnv:
     """`env` as a PettingZoo parallel environment, or a TypeError that says what to pass."""
     name = type(env).__name__
     if type(env) is turn_based_aec_to_parallel_wrapper:
-        return as_parallel(env.aec_env)
-    inner = env.env if type(env) is OrderEnforcingWrapper else env
-    if type(inner) is parallel_to_aec_wrapper:  # its turns are only a way of passing the actions
-        return as_parallel(inner.env)
+        return unaudited(env.aec_env)
+    if isinstance(env, AECEnv) and any(type(e) is parallel_to_aec_wrapper for e in layers(env)):
+        # Its turns are only a way of handing in the actions.
+        bare = env.env if type(env) is OrderEnforcingWrapper else env
+        return unaudited(
+            bare.env if type(bare) is parallel_to_aec_wrapper else aec_to_parallel(env)
+        )
     if any(isinstance(layer, turn_based_aec_to_parallel_wrapper) for layer in layers(env)):
-        raise ValueError(
+        raise UnsoundWrapper(
             f"{name} wraps turn_based_aec_to_parallel, which lists every agent on every turn, "
             "although only one moves. Leave that wrapper out, and wrap the AEC environment itself."
         )
@@ -80,16 +104,30 @@ def as_parallel(env: Any) -> ParallelEnv:
 
 def layers(env: Any) -> Iterator[Any]:
     """`env`, then each environment that it wraps, outermost first."""
+    seen = set()
     while env is not None:
         yield env
+        seen.add(id(env))
         own = getattr(env, "__dict__", {})
-        inner = (own.get("env"), own.get("aec_env"))
-        env = next((e for e in inner if isinstance(e, (ParallelEnv, AECEnv))), None)
+        inside = [e for e in own.values() if isinstance(e, (ParallelEnv, AECEnv))]
+        named = (own.get("env"), own.get("aec_env"))
+        usual = (e for e in named if isinstance(e, (ParallelEnv, AECEnv)) or is_rllib_env(e))
+        env = next(usual, inside[0] if len(inside) == 1 else None)
+        if id(env) in seen:  # an environment may hold its wrapper, or itself
+            return
+
+
+def _is_ours(layer: Any) -> bool:
+    return from_package(layer, "marl_nb")
 
 
 def death_hider(env: Any) -> str | None:
     """The name of the black death or `FixedRoster` wrapper among `env`'s layers, if any."""
-    names = (base.__name__ for layer in layers(env) for base in type(layer).__mro__)
+    return next(filter(None, map(_hider, layers(env))), None)
+
+
+def _hider(layer: Any) -> str | None:
+    names = (base.__name__ for base in type(layer).__mro__)
     hiders = ("blackdeath", "fixedroster")
     return next((name for name in names if name.lower().replace("_", "").startswith(hiders)), None)
 

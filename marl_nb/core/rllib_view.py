@@ -38,7 +38,7 @@ class ParallelView(ParallelEnv):
     def reset(self, seed: int | None = None, options: Any = None) -> Any:
         result = self.env.reset(seed=seed, options=options)
         self.time, self.agents, self.episode_over = 0, [], False
-        if not _well_formed(result, RESET_RETURNS):
+        if not well_formed(result, RESET_RETURNS):
             return result
         observations, infos = map(_agents_only, result)
         self.agents = list(observations)
@@ -48,7 +48,7 @@ class ParallelView(ParallelEnv):
     def step(self, actions: Mapping[Agent, Any]) -> Any:
         result = self.env.step(dict(actions))
         self.time += 1
-        if not _well_formed(result, STEP_RETURNS):
+        if not well_formed(result, STEP_RETURNS):
             return result
         if "__all__" not in result[2]:
             raise LifecycleError(
@@ -89,12 +89,12 @@ def _space(found: Any, kind: str, agent: Agent) -> spaces.Space[Any]:
     return space
 
 
-def _well_formed(result: Any, names: tuple[str, ...]) -> bool:
+def well_formed(result: Any, names: tuple[str, ...]) -> bool:
     """What is not well formed is passed on as it is, for `Lifecycle` to explain."""
     return (
         isinstance(result, (tuple, list))
         and len(result) == len(names)
-        and all(isinstance(part, Mapping) for part in result)
+        and all(type(part) is dict or isinstance(part, Mapping) for part in result)
     )
 
 

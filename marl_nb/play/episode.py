@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from marl_nb.core.files import replacing
-from marl_nb.core.kinds import as_parallel
+from marl_nb.core.kinds import as_parallel, layers
 from marl_nb.core.lifecycle import (
     STEP_RETURNS,
     Agent,
@@ -117,6 +117,7 @@ def record(
     """
     policy, team_of = with_teams(policy, team_of)
     env = as_parallel(env)
+    draw = next((layer.scene for layer in layers(env) if hasattr(layer, "scene")), None)
     episode = Episode()
     latest: dict[Agent, Transition] = {}
     for moment in play(env, policy, seed, max_steps, deterministic):
@@ -124,7 +125,7 @@ def record(
             latest[agent].reward += reward
         latest.update((t.agent, t) for t in moment.closed)
         episode.moments.append(_detached(moment))
-        if hasattr(env, "scene") and isinstance(scene := env.scene(), Scene):
+        if draw and isinstance(scene := draw(), Scene):
             episode.frames.append(scene)
         elif getattr(env, "render_mode", None) == "rgb_array":
             episode.frames.append(_jpeg(env.render(), moment.time))
