@@ -157,5 +157,5 @@ OUTSIDE = {
     "knights-archers-zombies": partial(
         pettingzoo.make, "parallel", "butterfly/knights_archers_zombies-v11"
     ),
-    "multiwalker": partial(pettingzoo.make, "parallel", "sisl/multiwalker-v9"),  # needs box2d
+    "multiwalker": partial(pettingzoo.make, "parallel", "sisl/multiwalker-v10"),  # needs box2d
 }

@@ -5,11 +5,11 @@ ended, and which reward belongs to which decision. docs/lifecycle.md states the 
 """
 
 import copy
+import sys
 from collections import OrderedDict
 from collections.abc import Container, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count
 from math import isfinite
 from numbers import Real
 from typing import Any
@@ -138,7 +138,7 @@ class Lifecycle:
         self.max_steps = max_steps
         self.forgetful = forgetful
         self.moment: Moment
-        self._numbers = numbers or count()
+        self._numbers = numbers or iter(range(sys.maxsize))
         self._begin_episode()
 
     def _begin_episode(self) -> None:

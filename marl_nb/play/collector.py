@@ -1,14 +1,14 @@
 """The one collector. It plays copies of an environment, for `record`, `evaluate` and training."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, count, islice
+from itertools import chain, islice
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from marl_nb.core.deaths import Deaths
@@ -26,15 +26,13 @@ from marl_nb.core.lifecycle import (
 from marl_nb.core.masks import mask_of
 from marl_nb.play.policies import Actor, as_actor
 from marl_nb.play.records import Decisions, Member, Outcomes, Step, Tick, joined
+from marl_nb.play.state import state_of
 from marl_nb.play.workers import Workers, share_out
 
 STEP_LIMIT = 10_000
 """An episode this long is taken to be endless, unless `max_steps` says how long to play."""
 
 MAX_COPIES = 4096
-
-STATE_SIZE = 4096
-"""A larger `env.state()`, which will be an image, is thinned out to this many numbers."""
 
 
 def play(
@@ -174,12 +172,11 @@ class Group:
                 "make_env returned the same environment twice. It must build a fresh one on each "
                 "call: lambda: MyEnv(), not lambda: env."
             )
-        self.copies = [
-            Copy(Lifecycle(env, max_steps=max_steps, forgetful=True, numbers=count(n, copies)), n)
-            for n, env in self.envs.items()
-        ]
-        for copy in self.copies:
-            copy.cast = cast
+        self.copies = []
+        for index, env in self.envs.items():
+            numbers = iter(range(index, sys.maxsize, copies))  # no two copies use the same
+            lifecycle = Lifecycle(env, max_steps=max_steps, forgetful=True, numbers=numbers)
+            self.copies.append(Copy(lifecycle, index, cast=cast))
 
     def visit(self, function: Callable[[ParallelEnv], Any], copies: list[int]) -> list[Any]:
         return [(copy, function(self.envs[copy])) for copy in copies]
@@ -268,17 +265,4 @@ def _team_view(lifecycle: Lifecycle) -> tuple[list[Member], Any]:
             for t in moment.closed
             if t.truncated
         )
-    return members, _state(lifecycle.env) if members else None
-
-
-def _state(env: ParallelEnv) -> np.ndarray | None:
-    try:
-        state = env.state()
-    except NotImplementedError:
-        return None
-    if isinstance(state, (Mapping, tuple)) and hasattr(env, "state_space"):
-        state = spaces.flatten(env.state_space, state)
-    if state is None:
-        return None
-    numbers = np.ravel(state)
-    return numbers[:: 1 + (len(numbers) - 1) // STATE_SIZE or 1].astype(np.float32)
+    return members, state_of(lifecycle.env) if members else None

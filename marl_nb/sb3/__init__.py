@@ -2,6 +2,8 @@
 
 from marl_nb.sb3.callbacks import Progress
 from marl_nb.sb3.ppo import SharedPPO
+from marl_nb.sb3.self_play import SelfPlay
+from marl_nb.sb3.teams import Teams
 from marl_nb.sb3.vec_env import AgentVecEnv
 
-__all__ = ["AgentVecEnv", "Progress", "SharedPPO"]
+__all__ = ["AgentVecEnv", "Progress", "SelfPlay", "SharedPPO", "Teams"]

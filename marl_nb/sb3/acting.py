@@ -1,5 +1,6 @@
 """How an SB3 model acts: in training, in `predict`, and as a policy for `record` and `evaluate`."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -81,6 +82,22 @@ def sb3_actor(model: Any, env: ParallelEnv, seed: int | None, deterministic: boo
         return dict(zip(agents, as_list(actions, model.action_space), strict=True))
 
     return act
+
+
+def samples(model: Any) -> bool:
+    """Whether the model drew its actions from its own distribution in training."""
+    return isinstance(getattr(model, "policy", None), ActorCriticPolicy)
+
+
+def portable(model: Any) -> Any:
+    """The model without its environment, buffers and logs."""
+    refuse_lost_normalizer(model)
+    twin = copy.copy(model)
+    needed = {"policy", "device", "_vec_normalize_env", "rows", "normalizer"}
+    for name in set(model._excluded_save_params()) - needed | {"_last_original_obs"}:
+        if name in vars(twin):
+            setattr(twin, name, None)
+    return twin
 
 
 def refuse_lost_normalizer(model: Any) -> None:

@@ -1,5 +1,6 @@
 """SB3's PPO, collecting real decisions only."""
 
+import copy
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -7,8 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from stable_baselines3 import PPO
-from stable_baselines3.common.callbacks import BaseCallback, CallbackList
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
@@ -17,12 +19,13 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor
 
 from marl_nb.core import resources
 from marl_nb.core.kinds import by_clock
+from marl_nb.core.spaces import Space
 from marl_nb.play.collector import Collector
 from marl_nb.sb3 import storage
 from marl_nb.sb3.acting import choose, refuse_lost_normalizer, within_bounds
-from marl_nb.sb3.arrays import Arrays, Rows, take
+from marl_nb.sb3.arrays import Arrays, Rows, check_action_space, take
 from marl_nb.sb3.buffer import DecisionBuffer
-from marl_nb.sb3.callbacks import DecisionBar
+from marl_nb.sb3.callbacks import as_one
 from marl_nb.sb3.distributions import LeanCategorical
 from marl_nb.sb3.networks import Network, network
 from marl_nb.sb3.normalizer import Normalizer
@@ -68,11 +71,37 @@ class SharedPPO(PPO):
         self.normalize_rewards = normalize_rewards
         if env is not None:
             env = self._wrap_env(env)  # before SB3 takes a string for a Gymnasium id
+            policy = _policy_for(policy, env.observation_space)
         with warnings.catch_warnings():
             # PPO takes a rollout for n_steps * copies rows, and warns if they divide unevenly.
             warnings.filterwarnings("ignore", "You have specified a mini-batch size")
             sizes = n_steps, batch_size, n_epochs
             super().__init__(policy, env, learning_rate, *sizes, *args, **kwargs)  # type: ignore[arg-type]
+
+    @classmethod
+    def for_spaces(cls, policy: Any, observations: Space, actions: Space, **settings: Any) -> Self:
+        """A model for agents with these spaces, which has no environment of its own."""
+        check_action_space(actions)
+        rows = Rows(observations, actions)
+        model = cls(_policy_for(policy, rows.space), None, _init_setup_model=False, **settings)
+        model.agent_space, model.observation_space = rows.seen, rows.space
+        model.action_space, model.n_envs = actions, 1
+        model._setup_model()
+        return model
+
+    def fits(self, observations: Space, actions: Space) -> bool:
+        """Whether the model was made for agents with these spaces."""
+        return Rows(observations, actions).seen == self.rows.seen and actions == self.action_space
+
+    def snapshot(self) -> Self:
+        """A copy that goes on acting as the model does now. It has no environment."""
+        twin = copy.copy(self)
+        twin.env = twin.ep_info_buffer = twin._last_obs = twin.seed = None
+        with torch.random.fork_rng([]):
+            twin._setup_model()
+        twin.policy.load_state_dict(self.policy.state_dict())
+        twin.normalizer = copy.deepcopy(self.normalizer)
+        return twin
 
     @staticmethod
     def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -153,17 +182,10 @@ class SharedPPO(PPO):
                 "This model has no environment. Load it with SharedPPO.load(path, "
                 "env=AgentVecEnv(make_env, copies=8)), or call set_env."
             )
-        bar = DecisionBar() if progress_bar else None
-        if bar:
-            callback = CallbackList([self._init_callback(callback), bar])
-        try:
-            with self.recovering():
-                return super().learn(
-                    total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps
-                )
-        finally:
-            if bar and hasattr(bar, "pbar"):
-                bar.pbar.close()
+        with self.recovering(), as_one(callback, progress_bar) as callback:
+            return super().learn(
+                total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps
+            )
 
     @contextmanager
     def recovering(self) -> Iterator[None]:
@@ -300,16 +322,25 @@ class SharedPPO(PPO):
         values = [self.policy.predict_values(obs_as_tensor(part, self.device)) for part in parts]
         return torch.cat(values).flatten().cpu().numpy()
 
-    def dump_logs(self, iteration: int = 0) -> None:
-        """Log SB3's figures, the active share and the mean length of a life."""
-        episodes = self.ep_info_buffer or ()
-        decisions, agent_steps, lives = (
+    def figures(self) -> dict[str, Any]:
+        """What has been logged since the last dump, and the figures of the latest episodes."""
+        episodes, figures = self.ep_info_buffer or (), dict(self.logger.name_to_value)
+        returns, steps, decisions, agent_steps, lives = (
             sum(episode.get(name, 0) for episode in episodes)
-            for name in ("decisions", "agent_steps", "lives")
+            for name in ("r", "l", "decisions", "agent_steps", "lives")
         )
         if lives:
-            self.logger.record("rollout/active_share", decisions / agent_steps)
-            self.logger.record("rollout/life_len_mean", agent_steps / lives)
+            figures["rollout/ep_rew_mean"] = returns / len(episodes)
+            figures["rollout/ep_len_mean"] = steps / len(episodes)
+            figures["rollout/active_share"] = decisions / agent_steps
+            figures["rollout/life_len_mean"] = agent_steps / lives
+        return figures
+
+    def dump_logs(self, iteration: int = 0) -> None:
+        """Log SB3's figures, the active share and the mean length of a life."""
+        for name, value in self.figures().items():
+            if name.startswith("rollout/"):
+                self.logger.record(name, value)
         super().dump_logs(iteration)
 
     def _share_out_noise(self, copies: list[int], n_steps: int) -> None:
@@ -354,6 +385,13 @@ class SharedPPO(PPO):
         state = ["_last_obs", "_observed", "_network", "_noise", "by_clock"]
         parts = ["rows", "normalizer", "team_critic", "rollout_buffer_class"]
         return super()._excluded_save_params() + state + parts
+
+
+def _policy_for(policy: Any, space: Space) -> Any:
+    """SB3's default network has one name for a Dict, and another for the rest. Either will do."""
+    if policy in ("MlpPolicy", "MultiInputPolicy"):
+        return "MultiInputPolicy" if isinstance(space, spaces.Dict) else "MlpPolicy"
+    return policy
 
 
 def resumed(seed: int | None, decisions: int) -> int | None:

@@ -1,0 +1,189 @@
+"""Teams and SelfPlay: who learns from what, and SB3's habits."""
+
+import threading
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from oracle import decode, expected, scripted
+from sb3_envs import Quiz, small, weights
+from stable_baselines3.common.callbacks import (
+    BaseCallback,
+    CheckpointCallback,
+    EvalCallback,
+    StopTrainingOnMaxEpisodes,
+)
+from stored_envs import GatesInInfo
+
+import marl_nb
+from marl_nb.sb3 import AgentVecEnv, Progress, SelfPlay, SharedPPO, Teams
+
+SMALL = {"seed": 0, "n_steps": 8, "n_epochs": 2, "policy_kwargs": {"net_arch": [16]}}
+
+
+class Unlike(Quiz):
+    """ "b" sees its number as a Dict, and has four actions."""
+
+    keyed = spaces.Dict(n=spaces.Discrete(3))
+
+    def observation_space(self, agent):
+        return self.spaces[0] if agent == "a" else self.keyed
+
+    def action_space(self, agent):
+        return spaces.Discrete(3 if agent == "a" else 4)
+
+    def ask(self):
+        seen, infos = super().ask()
+        return {a: seen[a] if a == "a" else {"n": self.numbers[a]} for a in seen}, infos
+
+    def step(self, actions):
+        return super().step(
+            {
+                a: action if action < 3 else (self.numbers[a] + 1) % 3
+                for a, action in actions.items()
+            }
+        )
+
+
+class Looks(BaseCallback):
+    def __init__(self, look):
+        super().__init__()
+        self.look = look
+
+    def _on_step(self):
+        return True
+
+    def _on_rollout_end(self):
+        self.look(self.model)
+
+
+def test_each_team_learns_in_its_own_spaces_and_the_whole_is_a_policy():
+    teams = Teams("MlpPolicy", Unlike, str, 4, learning_rate=0.02, gamma=0, **SMALL).learn(2000)
+    assert sum(t.reward for t in marl_nb.record(Unlike(), teams).transitions()) == 10
+    assert (
+        type(teams["b"]) is SharedPPO and teams["b"].predict({"n": 2}, deterministic=True)[0] == 2
+    )
+    assert teams["a"].num_timesteps + teams["b"].num_timesteps == teams.num_timesteps
+
+
+def test_each_team_gets_exactly_its_own_transitions():
+    scripts = {"a": "AArrzAT..AU", "b": "..AAzzAAAzz", "c": "AAAAAAAAAAU"}
+    teams = Teams("MlpPolicy", lambda: scripted(scripts), lambda a: a == "c", 1, n_steps=10).learn(
+        1
+    )
+    for team, model in teams.items():
+        buffer = model.rollout_buffer
+        got = zip(
+            [decode(scripts, row) for row in buffer.observations], buffer.rewards, strict=True
+        )
+        own = [t for t in expected(scripts, model.gamma) if (t.agent == "c") == team]
+        assert dict(got) == pytest.approx({(t.agent, t.step): t.reward for t in own})
+
+
+class Counts:
+    """Answers 0, 1, 2, 0... within each episode."""
+
+    def reset(self):
+        self.count = -1
+
+    def __call__(self, observations):
+        self.count += 1
+        return dict.fromkeys(observations, self.count % 3)
+
+
+def test_a_fixed_team_plays_its_policy_with_a_memory_for_each_copy():
+    teams = Teams("MlpPolicy", Quiz, str, 3, fixed={"a": Counts()}, **SMALL).learn(1)
+    for answers in teams.collector.visit(lambda env: env.answers, range(3)):
+        assert [answers[n][1] for n in (0, 2, 4, 5, 6, 8, 10)] == [0, 1, 2, 0, 1, 2, 0]
+    assert teams.num_timesteps == teams["b"].num_timesteps == 18
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Teams("MlpPolicy", Quiz, str, fixed={"c": None}), r"unknown teams, \['c'\]"),
+        (lambda: Teams("MlpPolicy", Quiz, str, fixed=dict.fromkeys("ab")), "are fixed"),
+        (lambda: Teams("MlpPolicy", Unlike, lambda agent: "red"), "team 'red' needs one"),
+        (lambda: Teams("MlpPolicy", Quiz, {"a": 1}.get), "None for 'b'"),
+        (lambda: Teams("MlpPolicy", Quiz, str)["c"], "no team 'c'"),
+        (lambda: SelfPlay("MlpPolicy", Unlike, str), "team 'b' sees"),
+        (lambda: SelfPlay("MlpPolicy", Quiz, len), "two teams"),
+    ],
+)
+def test_errors_name_the_team(make, message):
+    with pytest.raises((ValueError, KeyError), match=message):
+        make()
+
+
+@pytest.mark.parametrize("kind", [Teams, SelfPlay])
+def test_callbacks_saving_and_resuming(kind, tmp_path):
+    reports = []
+    evaluation = EvalCallback(AgentVecEnv(Quiz), eval_freq=8, n_eval_episodes=1, verbose=0)
+    callbacks = [
+        Progress(lambda *r: reports.append(r)),
+        CheckpointCallback(8, tmp_path),
+        evaluation,
+    ]
+    sides = kind("MlpPolicy", Quiz, lambda agent: agent, 2, tensorboard_log=tmp_path, **SMALL)
+    with pytest.warns(UserWarning, match="not of the same type"):
+        sides.learn(100, callbacks, progress_bar=True)
+    assert reports[-1][0] == sides.num_timesteps and evaluation.last_mean_reward >= 0
+    assert (tmp_path / f"rl_model_{sides.num_timesteps}_steps.zip").exists()
+    sides.save(tmp_path / "sides")
+
+    def conduct(policy):
+        return [t.action for t in marl_nb.record(Quiz(), policy).transitions()]
+
+    assert conduct(kind.load(tmp_path / "sides")) == conduct(sides)
+    with pytest.raises(ValueError, match="no environment"):
+        kind.load(tmp_path / "sides").learn(1)
+    with pytest.raises(ValueError, match="team 'b' sees"):
+        kind.load(tmp_path / "sides", Unlike)
+    loaded = kind.load(tmp_path / "sides", Quiz)
+    loaded.learn(10**6, StopTrainingOnMaxEpisodes(3), reset_num_timesteps=False)
+    assert 0 < loaded.num_timesteps - sides.num_timesteps < 70
+    assert (weights(loaded.models[0]) != weights(sides.models[0])).any()
+    old, new = (s.collector.visit(lambda env: set(env.seeds), [0])[0] for s in (sides, loaded))
+    assert not old & new
+
+
+def test_fixed_policies_are_saved_and_one_that_cannot_be_is_asked_for(tmp_path):
+    lock, model = threading.Lock(), small(Quiz).learn(1)
+
+    def locked(observations):
+        return dict.fromkeys(observations, int(lock.locked()))
+
+    Teams("MlpPolicy", Quiz, str, fixed={"a": model}).save(tmp_path / "t")
+    assert (weights(Teams.load(tmp_path / "t").fixed["a"]) == weights(model)).all()
+    Teams("MlpPolicy", Quiz, str, fixed={"a": locked}).save(tmp_path / "t")
+    with pytest.raises(ValueError, match="fixed cannot be used here. Pass it"):
+        Teams.load(tmp_path / "t")
+    assert Teams.load(tmp_path / "t", Quiz, fixed={"a": locked}).learn(1)["a"] is locked
+
+
+@pytest.mark.parametrize("objective", ["own", "team"])
+def test_self_play_never_learns_from_a_past_self(objective):
+    options = {"against_pool": 1, "snapshot_every": 10**6, "learning_rate": 0}
+    league = SelfPlay("MlpPolicy", Quiz, str, 4, objective=objective, **options, **SMALL)
+    league.pool[0].policy.action_net.bias.data[2] = 50  # it alone takes action 2
+    league.model.policy.action_net.bias.data[2] = -50
+    learnt = []
+    league.learn(200, Looks(lambda s: learnt.extend(s.model.rollout_buffer.actions)))
+    played = [a for env in league.collector.visit(lambda e: e.answers, range(4)) for _, a in env]
+    assert set(learnt) == {0, 1} and played.count(2) > 100
+    assert league.num_timesteps == len(played) - played.count(2)
+
+
+def test_the_pool_is_bounded_rated_and_saved(tmp_path):
+    options = {"pool_size": 4, "snapshot_every": 200, "learning_rate": 3e-3, "gamma": 0}
+    league = SelfPlay("MlpPolicy", GatesInInfo, str, ent_coef=0, **options, **SMALL).learn(6000)
+    names = list(league.pool)
+    assert len(names) == 4 and names[0] == 0 and np.diff(names).max() < 4000
+    *_, rating = league.ratings.values()
+    assert league.ratings[0] == 1000 and rating > 1100
+    league.save(tmp_path / "league")
+    loaded = SelfPlay.load(tmp_path / "league", GatesInInfo)
+    assert loaded.ratings == league.ratings
+    assert all((weights(loaded.pool[n]) == weights(league.pool[n])).all() for n in names)
+    assert (weights(league.pool[0]) != weights(league.pool[names[1]])).any()
+    assert max(loaded.learn(300).pool) > names[-1]
