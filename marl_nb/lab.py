@@ -11,9 +11,11 @@ import numpy as np
 import supersuit as ss
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
+from pettingzoo.utils.wrappers import PadActionSpaceParallelV1, PadObservationsParallelV1
 
 from marl_nb.core.kinds import from_package
 from marl_nb.core.lifecycle import Agent
+from marl_nb.diagnose import explain
 from marl_nb.envs.scripted import CASES, ScriptedEnv
 from marl_nb.play.episode import Episode, record
 from marl_nb.wrappers import FixedRoster
@@ -34,6 +36,8 @@ WRAPPERS: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
     "agent_indicator_v0": (ss.agent_indicator_v0, {}),
     "frame_stack_v1": (ss.frame_stack_v1, {"stack_size": 3}),
     "FixedRoster": (FixedRoster, {}),
+    "PadObservationsParallelV1": (PadObservationsParallelV1, {}),
+    "PadActionSpaceParallelV1": (PadActionSpaceParallelV1, {}),
     "pettingzoo_env_to_vec_env_v1": (ss.pettingzoo_env_to_vec_env_v1, {}),
     "concat_vec_envs_v1": (
         ss.concat_vec_envs_v1,
@@ -41,7 +45,16 @@ WRAPPERS: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
     ),
 }
 
+IMPORTS = {
+    "PadObservationsParallelV1": "pettingzoo.utils.wrappers",
+    "PadActionSpaceParallelV1": "pettingzoo.utils.wrappers",
+    "FixedRoster": "marl_nb.wrappers",
+}
+"""Where the wrappers that are not SuperSuit's come from."""
+
 PARALLEL, VECTOR, SB3 = "parallel", "Gymnasium vector", "SB3 VecEnv"
+
+AWAY = {".": "has not joined yet", "z": "is dormant", "r": "is dormant", "T": "dies"}
 
 PATIENCE = 16
 """Steps after which a stack is taken never to end its episode. The real ones take eight."""
@@ -164,6 +177,29 @@ class Outcome:
         """What the whole stack shows agent b while it is away."""
         return None if self.away is None else self.layers[-1].seen("b", self.away)
 
+    def diagnosis(self) -> tuple[str, str] | None:
+        """The error's cause and its fix. `explain` sees only the message; we know the scripts."""
+        known = self.error and explain(self.error)
+        if not known:
+            return None
+        time, names = len(self.layers[-1].rows), [layer.name for layer in self.layers]
+        late = any(script.startswith(".") for script in self.scripts.values())
+        if known.code in ("agent-death", "varying-agents") and "black_death_v3" not in names:
+            states = {agent: script[time] for agent, script in self.scripts.items()}
+            away = " and ".join(f"{a} {AWAY[s]}" for a, s in states.items() if s in AWAY)
+            return (
+                f"At time {time}, {away}. The vector environment needs every row on every step, "
+                "and takes any that is missing for a death.",
+                "Fill in for whoever is away, before you vectorise: add `FixedRoster`.",
+            )
+        if known.code == "black-death-late-joiner" and not late:
+            return (
+                "Nobody acted for a while, so `black_death_v3` took the episode for over and "
+                f"forgot its agents. `FixedRoster` played on, and at time {time - 1} they woke.",
+                "Take `black_death_v3` off: `FixedRoster` does its job.",
+            )
+        return known.cause, known.fix
+
     def __repr__(self) -> str:
         if self.comparison is None:
             return f"{type(self.error).__name__}: {self.error}"
@@ -200,11 +236,11 @@ def run_stack(
 
 def _code(environment: str, wrappers: Sequence[str], style: str, unequal: bool) -> str:
     lines = ["import supersuit as ss", "from marl_nb.lab import LabEnv"]
-    lines += ["from marl_nb.wrappers import FixedRoster"] * ("FixedRoster" in wrappers)
+    lines += [f"from {module} import {n}" for n, module in IMPORTS.items() if n in wrappers]
     lines += ["", f'env = LabEnv("{environment}", "{style}"{", unequal=True" * unequal})']
     for name in wrappers:
         options = "".join(f", {key}={value!r}" for key, value in WRAPPERS[name][1].items())
-        module = "" if name == "FixedRoster" else "ss."
+        module = "" if name in IMPORTS else "ss."
         lines.append(f"env = {module}{name}(env{options})".replace("'", '"'))
     return "\n".join(lines)
 

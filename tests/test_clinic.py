@@ -1,5 +1,8 @@
 """Lesson 07's patients, its widget and its damaged installation."""
 
+import os
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -62,6 +65,15 @@ def test_rllib_still_turns_a_flagged_time_limit_into_deaths(clinic):
     clinic.patient.value = "EveryoneCutOff"
     signs = clinic.visits["EveryoneCutOff"].signs
     assert signs["lives truncated"] < clinic.healthy.signs["lives truncated"]
+
+
+@pytest.mark.full
+def test_the_vital_signs_are_the_same_in_every_process(clinic):
+    code = "from marl_nb.clinic import *; print(visit(Constellation).signs)"
+    for hash_seed in "1", "2":
+        variables = os.environ | {"PYTHONHASHSEED": hash_seed}
+        printed = subprocess.check_output([sys.executable, "-c", code], env=variables, text=True)
+        assert printed.strip() == str(clinic.healthy.signs)
 
 
 def test_the_results_can_be_hidden(clinic):

@@ -38,15 +38,54 @@ def test_typing_a_script_redraws_and_keeps_the_cursor_inside():
 
 @pytest.mark.parametrize(
     ("script", "words"),
-    [("A<b>", "&#x27;&lt;&#x27; is not one of"), ("AA.", "absent"), ("A" * 99, "40 characters")],
+    [
+        ("A<b>", "&#x27;&lt;&#x27; is not one of"),
+        ("AA.", "absent"),
+        ("AAz", "stops at time 2 while it is alive"),
+        ("AAA", "stops at time 2 while it is alive"),
+        ("A" * 99, "40 characters"),
+    ],
 )
-def test_a_wrong_script_is_explained_and_the_last_picture_stays(script, words):
+def test_a_wrong_script_is_explained_and_the_last_picture_is_dimmed(script, words):
     explorer = ScriptExplorer()
-    before = explorer.view.value
     explorer.scripts["b"].value = script
-    assert words in explorer.problem.value and explorer.view.value == before
+    assert words in explorer.problem.value
+    assert "Dimmed" in explorer.picture() and "AArrzAT..AU" in explorer.view.value
+    assert "[nan nan …]" in explorer.view.value
+    explorer.dormancy.value = "pool"
+    assert "Dimmed" in explorer.view.value and "[nan nan …]" not in explorer.view.value
     explorer.scripts["b"].value = "AT"
-    assert explorer.problem.value == "" and explorer.view.value != before
+    assert explorer.problem.value == "" and "Dimmed" not in explorer.view.value
+
+
+@pytest.mark.parametrize(
+    ("script", "style", "notes"),
+    [
+        ("AArrzAT..AU", "pool", []),
+        ("zrzAAzU", "flag", ["paid at time 1, with no decision"]),
+        ("zrzAAzU", "pool", ["told from being absent", "paid at time 1, with no decision"]),
+        ("AT.rrAU", "flag", ["paid at time 3 and later, after its death"]),
+        ("AU.rzAU", "flag", ["paid at time 3, with no decision"]),
+        ("rAU", "flag", ["not paid at time 0"]),
+        ("zrzzzzzzzzz", "pool", ["told from being absent", "with no decision"]),
+    ],
+)
+def test_what_the_arcs_leave_out_is_said(script, style, notes):
+    explorer = ScriptExplorer(b=script, style=style)
+    for words, note in zip(notes, explorer.notes(), strict=True):
+        assert words in note and words in explorer.view.value
+
+
+def test_pay_after_death_makes_the_last_arc_heavy():
+    explorer = ScriptExplorer("", "AAT.rAU")
+    heavy = []
+    for time in range(7):
+        explorer.time.value = time
+        arcs = [
+            e for e in ElementTree.fromstring(explorer.picture()).iter() if "Q" in e.get("d", "")
+        ]
+        heavy.append([n for n, arc in enumerate(arcs) if arc.get("stroke-width") == "3"])
+    assert heavy == [[], [0], [1], [], [1], [], [2]]
 
 
 def test_the_rates_change_the_tracking_episode():

@@ -1,8 +1,11 @@
 """The exercises of lessons 02, 03 and 09: blanks and plausible wrong answers get useful words."""
 
+import re
+
 import pytest
 import supersuit as ss
-from test_exercises import blank
+from pettingzoo.utils.wrappers import PadActionSpaceParallelV1, PadObservationsParallelV1
+from test_exercises import EXERCISES, blank
 
 from marl_nb.exercises import lesson02, lesson03, lesson09
 from marl_nb.wrappers import FixedRoster
@@ -35,6 +38,20 @@ def up_to_the_next_decision(script, rewards):
     return [sum(rewards[start + 1 : end + 1]) for start, end in zip(starts, ends, strict=True)]
 
 
+def until_the_flag(script, rewards):
+    spans = (found.span() for found in re.finditer("(?=(A[zr]*.))", script))
+    lengths = (len(found) for found in re.findall("(?=(A[zr]*.))", script))
+    return [sum(rewards[t + 1 : t + n]) for (t, _), n in zip(spans, lengths, strict=True)]
+
+
+def always_to_the_latest(script, rewards):
+    totals = []
+    for state, reward in zip(script[:-1], rewards[1:], strict=True):
+        totals += [0] * (state == "A")
+        totals[-1] += reward
+    return totals
+
+
 def gone_by_the_end(env):
     env.reset()
     while env.agents:
@@ -65,7 +82,9 @@ WRONG = [
     (lesson02.state, truncation_first, "termination wins"),
     (lesson02.credit, lambda s, r: [r[t] for t in decisions(s)], "one step after its decision"),
     (lesson02.credit, lambda s, r: [r[t + 1] for t in decisions(s)], "during the sleep"),
-    (lesson02.credit, up_to_the_next_decision, "no decision is open"),
+    (lesson02.credit, up_to_the_next_decision, "After a cut-off"),
+    (lesson02.credit, until_the_flag, "Pay after death"),
+    (lesson02.credit, always_to_the_latest, "After a cut-off"),
     (lesson02.bootstrap, lambda t, v, g: t.reward + g * v(t.next_observation), "no future"),
     (
         lesson02.bootstrap,
@@ -74,13 +93,21 @@ WRONG = [
     ),
     (
         lesson02.bootstrap,
-        lambda t, v, g: t.reward + g**t.elapsed * v(t.next_observation) * (not t.terminated),
-        "one gamma",
+        lambda t, v, g: t.reward + g * v(t.next_observation) * (not t.terminated),
+        "each costs one gamma",
+    ),
+    (
+        lesson02.state,
+        lambda agent, agents, *_: "acting" if agent in agents else "terminated",
+        "the agent is dormant",
     ),
     (lesson03.roster, lambda env: set(env.possible_agents) - set(env.agents), "reset the env"),
     (lesson03.roster, gone_by_the_end, "does cope with a death"),
     (lesson03.order, stacking(ss.black_death_v3, *PADS), "9 steps in place of 8"),
     (lesson03.order, stacking(*PADS, FixedRoster), "only 13 of 14 in reward"),
+    (lesson03.roster, lambda env: env.reset() and set(env.agents), "expected an empty set"),
+    (lesson03.order, stacking(*PADS), "has no observation"),
+    (lesson03.order, stacking(FixedRoster, PADS[0]), "action spaces differ"),
     (lesson03.order, stacking(FixedRoster), "observation spaces not consistent"),
     (lesson03.order, stacking(FixedRoster, *PADS, end=False), "which SB3 cannot take"),
     (lesson03.order, lambda env: None, "returned None"),
@@ -102,3 +129,14 @@ def test_a_wrong_answer_is_told_what_is_off(exercise, attempt, words):
 def test_the_blank_fails_and_the_solution_passes(exercise):
     assert "Replace `raise NotImplementedError`" in exercise.check(blank).message
     assert exercise.check(exercise.answer)
+
+
+def test_pettingzoos_padding_is_right_on_either_side_of_the_roster():
+    pads = PadObservationsParallelV1, PadActionSpaceParallelV1
+    assert lesson03.order.check(stacking(*pads, FixedRoster))
+    assert lesson03.order.check(stacking(FixedRoster, *pads))
+
+
+def test_no_solution_shows_what_is_meant_for_the_type_checker():
+    for name, (_, exercise) in EXERCISES.items():
+        assert not re.search("# *(type|noqa|mypy)", exercise.source()), name

@@ -1,3 +1,4 @@
+import re
 from itertools import permutations
 from xml.etree import ElementTree
 
@@ -9,7 +10,7 @@ from marl_nb.lab import ENVIRONMENTS, PARALLEL, SB3, VECTOR, WRAPPERS, play_laye
 from marl_nb.lab import LabEnv as Env
 from marl_nb.widgets.wrapper_lab import WrapperLab
 
-DEATH, PAD, PAD_ACTIONS, INDICATOR, STACK, ROSTER, TO_VECTOR, CONCAT = WRAPPERS
+DEATH, PAD, PAD_ACTIONS, INDICATOR, STACK, ROSTER, *ZOO_PADS, TO_VECTOR, CONCAT = WRAPPERS
 END = [TO_VECTOR, CONCAT]
 
 
@@ -114,19 +115,52 @@ def test_bad_choices_are_refused(environment, wrappers, words):
         run_stack(environment, wrappers)
 
 
-def test_the_widget_inserts_moves_and_removes_wrappers():
+def test_the_widget_replaces_swaps_adds_and_removes_wrappers():
     lab = WrapperLab()
     assert "agent death" in lab.view.value and "Cause:" in lab.view.value
     lab.places[0].value = ROSTER
-    assert lab.stack == [ROSTER, DEATH, *END]
-    lab.places[0].value = DEATH
-    assert lab.stack == [DEATH, ROSTER, *END]
-    lab.places[0].value = ""
     assert [menu.value for menu in lab.places[:4]] == [ROSTER, *END, ""]
     assert "13 arrives of 13" in lab.view.value and "env = FixedRoster(env)" in lab.code.value
+    lab.places[0].value = DEATH
+    assert lab.stack == [DEATH, *END]
     lab.places[3].value = PAD
-    assert f"{PAD} refuses" in lab.view.value
-    assert [menu.layout.display for menu in lab.places] == [None] * 5 + ["none"] * 3
+    assert lab.stack == [DEATH, PAD, *END]
+    lab.places[1].value = DEATH
+    assert lab.stack == [PAD, DEATH, *END]
+    lab.places[3].value = PAD
+    assert lab.stack == [CONCAT, DEATH, TO_VECTOR, PAD]
+    assert [menu.layout.display for menu in lab.places] == [None] * 5 + ["none"] * 5
+    for _ in range(4):
+        lab.places[0].value = ""
+    for name in CONCAT, TO_VECTOR, ROSTER:
+        lab.places[len(lab.stack)].value = name
+    assert lab.stack == [ROSTER, *END]
+
+
+@pytest.mark.parametrize("inner", [[], [ROSTER]])
+def test_following_the_fixes_mends_unequal_spaces(inner):
+    stack = list(inner)
+    while (outcome := run_stack("gaps", [*stack, *END], unequal=True)).error:
+        named = re.findall(r"\w+_v\d|\w+V\d|FixedRoster", outcome.diagnosis()[1])
+        assert set(named) <= set(WRAPPERS)
+        stack.insert(0, named[0])
+    assert set(stack) == {ROSTER, *ZOO_PADS} and outcome.comparison.lost == {}
+
+
+@pytest.mark.parametrize(
+    ("environment", "inner", "words"),
+    [
+        ("nobody acts", [], "At time 2, b is dormant"),
+        ("gaps", [PAD], "At time 2, b is dormant"),
+        ("deaths", [], "At time 3, b dies"),
+        ("late joiners", [], "At time 0, b has not joined yet"),
+        ("late joiners", [DEATH], "joins later"),
+        ("nobody acts", [DEATH, ROSTER], "took the episode for over"),
+    ],
+)
+def test_the_cause_is_the_one_in_the_script(environment, inner, words):
+    cause, _ = run_stack(environment, [*inner, *END]).diagnosis()
+    assert words in cause and ("join" in cause) == (environment == "late joiners")
 
 
 def test_the_widget_follows_its_settings():

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -62,7 +63,7 @@ def train_once(make_env: Callable[[], Any], seed: int = 0) -> dict[str, Any]:
     It raises whatever RLlib raises, and otherwise says what RLlib trained on.
     """
     config = plain_config(make_env, seed)
-    with hushed():
+    with hushed(), _in_order():
         runner = MultiAgentEnvRunner(config)
         try:
             learner = config.build_learner(spaces=runner.get_spaces())
@@ -79,6 +80,22 @@ def train_once(make_env: Callable[[], Any], seed: int = 0) -> dict[str, Any]:
         )
     moved = (_weights(learner) - before).abs() > 0
     return signs | {"weights that moved": f"{moved.float().mean():.0%}"}
+
+
+@contextmanager
+def _in_order() -> Iterator[None]:
+    """Have RLlib go through the agents by name, so that a seed repeats a run in any kernel.
+
+    It keeps them in a set, whose order differs from one Python process to the next, and that
+    order decides who gets which random draw.
+    """
+    stepped = MultiAgentEpisode.get_agents_that_stepped
+
+    def by_name(episode: MultiAgentEpisode) -> Any:
+        return dict.fromkeys(sorted(stepped(episode), key=str)).keys()
+
+    with patch.object(MultiAgentEpisode, stepped.__name__, by_name):
+        yield
 
 
 def _signs(episodes: list[MultiAgentEpisode]) -> dict[str, Any]:

@@ -127,6 +127,12 @@ def _padded(scripts: Mapping[Any, str]) -> dict[Agent, str]:
     for agent, script in padded.items():
         for pattern, problem in MISTAKES.items():
             if found := re.search(pattern, script):
+                if found.start() == len(scripts[agent]):  # the dot is our padding
+                    raise ValueError(
+                        f"Agent {agent!r}: its script stops at time {found.start() - 1} while it "
+                        f"is alive, and the episode runs to time {length - 1}. End its life with T "
+                        "or U, or fill the rest with z."
+                    )
                 raise ValueError(f"Agent {agent!r}, time {found.start()}: {found[0]!r} {problem}.")
     if not any("A" in script for script in padded.values()):
         raise ValueError("Nobody ever acts: at least one script needs an A.")

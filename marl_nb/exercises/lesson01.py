@@ -1,5 +1,8 @@
 """The exercises of lesson 01: write a parallel environment."""
 
+# Learners are shown the answers, so those carry nothing for the type checker.
+# mypy: disable-error-code="var-annotated"
+
 from collections.abc import Callable
 from typing import Any
 
@@ -7,9 +10,9 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+from marl_nb.core.lifecycle import STEP_RETURNS
 from marl_nb.diagnose import check
 from marl_nb.exercises.base import Exercise, Wrong, expect
-from marl_nb.play.episode import record
 
 
 def team_return(env: Any, policy: Callable, seed: int) -> float:
@@ -52,9 +55,11 @@ class Countdown(ParallelEnv):
 def _test_team_return(attempt: Callable) -> None:
     def policy(observation: Any) -> int:
         expect(isinstance(observation, int), "Give policy one agent's observation at a time.")
+        asked.append(observation)
+        expect(len(asked) < 1000, "Your loop never ends. Reset once, and step inside the loop.")
         return 10**observation
 
-    env = Countdown()
+    env, asked = Countdown(), list[int]()
     total = attempt(env, policy, 7)
     expect(getattr(env, "seed", None) == 7, "Pass the seed on: env.reset(seed=seed).")
     expect(
@@ -63,6 +68,12 @@ def _test_team_return(attempt: Callable) -> None:
         "not the episode's end.",
     )
     expect(total != 6, "The policy saw the first observations every time. Keep the new ones.")
+    expect(total is not None, "Return the total.")
+    expect(
+        total != 112,
+        "You left out each agent's last reward. By then it has left env.agents, but it is still in "
+        "the dicts: add up all of `rewards`.",
+    )
     expect(total == 1122, f"The rewards of all agents and steps add up to 1122, not to {total}.")
 
 
@@ -82,7 +93,7 @@ class Candles(ParallelEnv):
     def __init__(self) -> None:
         self.possible_agents = ["tall", "short"]
         self.sees = spaces.Box(0, 1, (1,), np.float32)
-        self.does: spaces.Space[Any] = spaces.Discrete(2)
+        self.does = spaces.Discrete(2)
 
     def observation_space(self, agent: str) -> Any:
         return self.sees
@@ -106,40 +117,66 @@ class Candles(ParallelEnv):
         rewards = {agent: float(actions[agent]) for agent in self.agents}
         terminations = {agent: bool(self.wax[agent] == 0) for agent in self.agents}
         truncations = dict.fromkeys(self.agents, self.time == 6)
-        infos = {agent: {} for agent in self.agents}  # type: ignore[var-annotated]
+        infos = {agent: {} for agent in self.agents}
         self.agents = [a for a in self.agents if not (terminations[a] or truncations[a])]
         return observations, rewards, terminations, truncations, infos
 
 
+PLANS = [("111111", "111111"), ("000000", "000000"), ("010101", "100011"), ("111111", "000000")]
+"""What the tall and the short candle do on each step. In the third, one goes out on the last."""
+
+
 def _test_candles(attempt: Callable) -> None:
+    env = attempt()
+    for tall, short in PLANS:
+        _play_candles(env, {"tall": tall, "short": short})
     for finding in check(attempt, max_steps=20).findings:
-        if "NotImplementedError" in finding.got:
-            raise NotImplementedError
-        raise Wrong(f"check says: {finding.message} {finding.fix}")
-    episode = record(attempt(), lambda seen: dict.fromkeys(seen, 1), max_steps=20)
-    lives = episode.scripts()
-    expect(
-        lives["short"].startswith("AAAT"),
-        "If it always burns, the short candle has no wax left at step 3, and no future: terminate "
-        "it then.",
-    )
-    expect(
-        not lives["tall"].endswith("AAAAAT"),
-        "The tall candle still has wax at step 6. We stopped watching, but it did not die: "
-        "truncate it.",
-    )
-    expect(
-        lives["tall"] == "AAAAAAU", "The tall candle should burn on until it is cut off at step 6."
-    )
-    earned = sum(t.reward for t in episode.transitions())
-    expect(earned == 9, f"3 + 6 steps of burning should earn 9, last steps included, not {earned}.")
-    seen = [float(t.next_observation[0]) * 8 for t in episode.transitions("short")]
-    expect(seen == [2, 1, 0], "Burn the wax first, and then observe: an agent sees the result.")
-    resting = record(attempt(), lambda seen: dict.fromkeys(seen, 0), max_steps=20).transitions()
-    expect(
-        not any(t.reward or t.terminated for t in resting),
-        "A candle that rests (action 0) uses no wax and earns nothing.",
-    )
+        advice = finding.traceback or finding.fix
+        raise Wrong(f"check says: {finding.message}\n{advice}")
+
+
+def _play_candles(env: Any, plans: dict[str, str]) -> None:
+    """Play one episode beside the rules, and name the first thing that differs."""
+    env.reset(seed=0)
+    wax, here = {"tall": 8, "short": 3}, list(plans)
+    for step in range(1, 7):
+        actions = {agent: int(plans[agent][step - 1]) for agent in here}
+        result = env.step(dict(actions))
+        expect(
+            isinstance(result, tuple) and [isinstance(part, dict) for part in result] == [True] * 5,
+            f"step must return five dicts: {', '.join(STEP_RETURNS)}.",
+        )
+        for agent, action in actions.items():
+            wax[agent] -= action
+            did = "burns" if action else "rests"
+            where = f"On step {step}, {agent} {did} and has {wax[agent]} wax left."
+            for name, part in zip(STEP_RETURNS, result, strict=True):
+                advice = "Everyone who acted needs an entry in all five dicts."
+                if agent not in env.agents:
+                    advice = "You removed it too early: build the dicts first, and remove it last."
+                expect(agent in part, f"{where} It is missing from {name}. {advice}")
+            seen, reward, terminated, truncated, _ = (part[agent] for part in result)
+            expect(
+                np.allclose(seen, wax[agent] / 8),
+                f"{where} It should see [{wax[agent] / 8}], not {seen}. Only burning uses wax, and "
+                "an agent sees the result: change the world first, and then observe.",
+            )
+            earns = "earns 1, also on its last step" if action else "earns nothing"
+            expect(reward == action, f"{where} It {earns}, but you pay {reward}.")
+            if not wax[agent]:
+                expect(terminated, f"{where} It has no future: terminate it.")
+            elif step < 6:
+                expect(not (terminated or truncated), f"{where} It goes on, so it gets no flag.")
+            else:
+                expect(not terminated, f"{where} We stop watching, but it lives: truncate it.")
+                clock = "" if env.time == 6 else f" Your clock, self.time, says {env.time}."
+                expect(truncated, f"{where} Time is up, but it is not truncated.{clock}")
+        here = [agent for agent in here if wax[agent] and step < 6]
+        expect(
+            sorted(env.agents) == sorted(here),
+            f"After step {step}, env.agents should be {here}, not {env.agents}. Whoever has either "
+            "flag leaves it, and the episode is over when it is empty.",
+        )
 
 
 write_step = Exercise(

@@ -1,5 +1,8 @@
 """Exercises for lesson 02: agents that come and go."""
 
+# Learners are shown the answers, so those carry nothing for the type checker.
+# mypy: disable-error-code="var-annotated"
+
 import math
 from typing import Any
 
@@ -7,7 +10,7 @@ import numpy as np
 
 from marl_nb.core.lifecycle import Transition
 from marl_nb.envs.scripted import ScriptedEnv
-from marl_nb.exercises.base import Exercise, expect
+from marl_nb.exercises.base import Exercise, Wrong, expect
 from marl_nb.play.episode import record
 
 STATES = {"A": "acting", "z": "dormant", "T": "terminated", "U": "truncated"}
@@ -48,14 +51,13 @@ def _test_state(attempt: Any) -> None:
 
 
 def decision_rewards(script: str, rewards: list[float]) -> list[float]:
-    totals: list[float] = []
-    is_open = False
+    totals, is_open = [], False
     for state, reward in zip(script, rewards, strict=True):
         if is_open:
             totals[-1] += reward
         if state == "A":
             totals.append(0)
-        is_open = state == "A" or (is_open and state in "zr")
+        is_open = state == "A" or (is_open and state != "U")
     return totals
 
 
@@ -63,9 +65,15 @@ def _test_rewards(attempt: Any) -> None:
     for script, rewards, right, note in (
         ("AAAT", [0, 1, 2, 4], [1, 2, 4], "A reward arrives one step after its decision."),
         ("AArzAU", [0, 1, 2, 0, 4, 8], [1, 6, 8], "Add up all that arrives during the sleep too."),
-        ("AT.rAU", [0, 1, 0, 2, 0, 4], [1, 4], "After T or U, no decision is open to be paid."),
+        ("AT.AU", [0, 1, 0, 0, 2], [1, 2], "Each A is one decision, in whichever life."),
+        ("AT.rAU", [0, 1, 0, 2, 0, 4], [3, 4], "Pay after death goes to the last decision."),
+        ("AU.rAU", [0, 1, 0, 2, 0, 4], [1, 4], "After a cut-off, no decision is open to be paid."),
+        (".rAT", [0, 1, 0, 2], [2], "Before the first decision, there is none to be paid."),
     ):
-        got = attempt(script, list(rewards))
+        try:
+            got = attempt(script, list(rewards))
+        except IndexError as error:
+            raise Wrong(f"For {script}, your answer raised IndexError: {error}. {note}") from None
         expect(
             np.ndim(got) == 1 and list(got) == right,
             f"For {script} with rewards {rewards}, expected {right} but got {got!r}. {note}",
@@ -75,7 +83,7 @@ def _test_rewards(attempt: Any) -> None:
 def target(transition: Transition, value: Any, gamma: float) -> float:
     if transition.terminated:
         return transition.reward
-    return transition.reward + gamma * value(transition.next_observation)
+    return transition.reward + gamma**transition.elapsed * value(transition.next_observation)
 
 
 def _test_target(attempt: Any) -> None:
@@ -86,9 +94,11 @@ def _test_target(attempt: Any) -> None:
         ("AAT", 1 + 0.5 * 10, "Add gamma times the value of `next_observation` to the reward."),
         ("AT", 1, "A terminated life has no future, so the target is the reward alone."),
         ("AU", 1 + 0.5 * 10, "A life that was cut off still had a future: bootstrap."),
-        ("AzzAT", 1 + 0.5 * 30, "One transition costs one gamma, however long the sleep."),
+        ("ArzAT", 1 + 0.5**3 * 30, "It took three steps, and each costs one gamma."),
+        ("ArzU", 1 + 0.5**3 * 30, "A sleep that ends in a cut-off costs its steps too."),
     ):
-        got = attempt(record(ScriptedEnv({"a": script})).transitions()[0], value, 0.5)
+        env = ScriptedEnv({"a": script}, reward=lambda agent, time: float(time == 1))
+        got = attempt(record(env).transitions()[0], value, 0.5)
         expect(
             isinstance(got, (int, float, np.number)) and math.isclose(got, right),
             f"For the first transition of {script}, expected {right:g} but got {got}. {note}",
@@ -106,12 +116,13 @@ credit = Exercise(
     _test_rewards,
     decision_rewards,
     "Walk along the script. At each time, first add the reward to the open decision, if there is "
-    "one. Then an `A` opens a new decision, and a `T` or `U` leaves none open.",
+    "one. Then an `A` opens a new decision, and a `U` closes it. A `T` does not.",
     "That is the bookkeeping of `episode.transitions()`, and of both trainers.",
 )
 bootstrap = Exercise(
     _test_target,
     target,
-    "Only `transition.terminated` changes the formula. You need neither `truncated` nor `elapsed`.",
-    "Only death zeroes the future.",
+    "`terminated` says whether there is a future, and `elapsed` how far away it is. You do not "
+    "need `truncated`.",
+    "Only death zeroes the future, and every step on the way to it costs one gamma.",
 )

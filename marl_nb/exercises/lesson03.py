@@ -4,8 +4,9 @@ from typing import Any
 
 import supersuit as ss
 
+from marl_nb.diagnose import explain
 from marl_nb.envs.scripted import ScriptedEnv
-from marl_nb.exercises.base import Exercise, expect
+from marl_nb.exercises.base import Exercise, Wrong, expect
 from marl_nb.lab import SB3, LabEnv, compare, play_layer
 from marl_nb.play.episode import record
 from marl_nb.wrappers import FixedRoster
@@ -21,6 +22,7 @@ def _test_left_out(attempt: Any) -> None:
         ({"a": "AAAU", "b": "AT.."}, "flag", set(), "Black death does cope with a death."),
         ({"a": "AAAU", "b": "..AU"}, "flag", {"b"}, "Who is missing from env.agents at the reset?"),
         ({"a": "AAAU", "b": "zzAU"}, "flag", set(), "In flag style, a dormant agent is listed."),
+        ({"a": "AAAU", "b": "zzAU"}, "pool", {"b"}, "In pool style, a sleeper is not listed."),
         ({"a": "AAAU", "b": "...."}, "pool", {"b"}, "An id that is never used needs a row too."),
     ):
         try:
@@ -55,10 +57,12 @@ def _test_prepare(attempt: Any) -> None:
         layer = play_layer(LabEnv(name, unequal=True), wrap)
         if isinstance(layer.error, NotImplementedError):
             raise layer.error
-        expect(
-            layer.error is None,
-            f'On "{name}", your stack raised {type(layer.error).__name__}: {layer.error}',
-        )
+        if layer.error is not None:
+            known = explain(layer.error)
+            raise Wrong(
+                f'On "{name}", your stack raised {type(layer.error).__name__}: {layer.error}'
+                + (f"\n{known.cause}" if known else "")
+            )
         expect(
             layer.kind == SB3,
             f"Your stack ends in a {layer.kind} environment, which SB3 cannot take. End it with "

@@ -18,6 +18,7 @@ def _test_shares(attempt: Callable) -> None:
     for rewards, right in [
         ({"a": 1.0, "b": 3.0, "c": 0.0}, {"a": 0.25, "b": 0.75, "c": 0.0}),
         ({"a": 0.0, "b": 0.0}, {"a": 0.0, "b": 0.0}),
+        ({"a": 0.125, "b": 0.375}, {"a": 0.25, "b": 0.75}),
     ]:
         with np.errstate(invalid="ignore"):
             got = attempt({agent: np.float64(reward) for agent, reward in rewards.items()})
@@ -56,7 +57,10 @@ def _test_endings(attempt: Callable) -> None:
     ]:
         given = f"With failed={failed}, survivors={survivors} and time_is_up={time_is_up}"
         result = attempt(list(failed), list(survivors), time_is_up)
-        expect(isinstance(result, tuple) and len(result) == 2, "Return terminateds, truncateds.")
+        expect(
+            isinstance(result, tuple) and [isinstance(part, dict) for part in result] == [True] * 2,
+            "Return two dicts: terminateds, truncateds.",
+        )
         terminateds, truncateds = result
         expect("__all__" in terminateds, f'{given}, terminateds needs "__all__", true or not.')
         dead = [agent for agent, flag in terminateds.items() if flag and agent != "__all__"]
@@ -93,6 +97,12 @@ def tidy(rewards: dict, finished: set) -> dict:
 def _test_tidy(attempt: Callable) -> None:
     kept = attempt({"dead": 0.0, "idle": 0.0, "busy": 2.0}, {"dead"})
     expect(isinstance(kept, dict), "Return a dict of rewards.")
+    expect(
+        "dead" not in kept,
+        "RLlib wants no word about an agent after its last step, not even a reward of 0: leave "
+        "it out of the dict.",
+    )
+    expect("idle" in kept, "An agent that acted and earned 0 still needs its entry.")
 
     from marl_nb.clinic.patients import ZeroForTheRest  # needs Ray
 
@@ -108,7 +118,8 @@ def _test_tidy(attempt: Callable) -> None:
             return observations, rewards, terminateds, truncateds, infos
 
     for finding in check(Mended).findings:
-        raise Wrong(f"With your function in the patient, check says: {finding.message}")
+        said = f"{finding.message}\n{finding.traceback}".strip()
+        raise Wrong(f"With your function in the patient, check says: {said}")
     expect(kept == {"idle": 0.0, "busy": 2.0}, "Leave the other agents' rewards as they are.")
 
 

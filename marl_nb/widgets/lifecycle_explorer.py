@@ -1,6 +1,7 @@
 """One episode told three ways: as a timeline, as transitions, and as the dicts of one step."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from html import escape
 from typing import Any
 
@@ -23,7 +24,10 @@ MAX_SCRIPT = 40
 
 
 class Explorer(Pictured):
-    """Records `play()` afresh whenever one of `settings`, or the style, changes."""
+    """Records `play` afresh whenever one of `settings`, or the style, changes.
+
+    While the settings are wrong it shows the last that worked, dimmed.
+    """
 
     def __init__(self, settings: Sequence[widgets.ValueWidget], style: str, time: int) -> None:
         self.dormancy = widgets.ToggleButtons(
@@ -31,9 +35,11 @@ class Explorer(Pictured):
             value=style,
             style={"button_width": "90px"},
         )
-        self.episode = self.play()
+        self.settings, self.shown = settings, [control.value for control in settings]
+        self.episode = self.play(*self.shown)
         self.time = widgets.IntSlider(time, 0, self.episode.steps, description="time")
-        self.problem, self.view = widgets.HTML(), widgets.HTML(self.picture())
+        self.problem = widgets.HTML()
+        self.view = widgets.HTML(self.picture())
         wrap = {"flex_flow": "row wrap"}
         super().__init__(
             [
@@ -47,20 +53,31 @@ class Explorer(Pictured):
             control.observe(self._replay, "value")
         self.time.observe(self._draw, "value")
 
-    def play(self) -> Episode:
-        """The episode that the controls ask for. A ValueError is shown to the learner."""
+    def play(self, *settings: Any) -> Episode:
+        """The episode for these values of the settings. A ValueError is shown to the learner."""
         raise NotImplementedError
+
+    def notes(self) -> Iterator[str]:
+        """What the timeline and the arcs leave unsaid."""
+        return _unusual_pay(self.episode)
 
     def picture(self) -> str:
         episode, time = self.episode, self.time.value
-        timeline = Timeline(episode.scripts(), WIDTH)
+        timeline = Timeline(episode, WIDTH)
         parts, y = [timeline.rows(), timeline.marks(time, None)], timeline.height + 8
 
         parts.append(text(4, y, _census(episode), font_weight="bold"))
         for agent in episode.agents[:ARC_AGENTS]:
             y += ARC_ROW
             parts.append(text(timeline.left - 8, y, agent, text_anchor="end", font_size=11))
-            parts += [place(0, y, _arc(t, timeline, time)) for t in episode.transitions(agent)]
+            transitions = episode.transitions(agent)
+            paid = [t for t in transitions if t.step < time][-1:]
+            for t in transitions:
+                still_paid = time <= t.step + t.elapsed or agent in episode.moments[time].late
+                parts.append(place(0, y, _arc(t, timeline, heavy=t in paid and still_paid)))
+        for number, note in enumerate(self.notes()):
+            y += LINE + 6 * (number == 0)
+            parts.append(text(4, y, note, font_style="italic"))
 
         y += ARC_ROW
         moment = episode.moments[time]
@@ -71,15 +88,21 @@ class Explorer(Pictured):
             for x, cell in zip(COLUMNS, row, strict=True):
                 quiet = index == 0 or cell in ("no entry", "False", "no", "–")
                 parts.append(text(x, y, cell, opacity=0.6 if quiet else 1))
-        return svg(WIDTH, y + 10, "".join(parts), "An episode, its transitions and one step")
+        body = "".join(parts)
+        if self.problem.value:
+            last = f"Dimmed: the last that worked, {' and '.join(map(repr, self.shown))}"
+            body = text(4, 12, last) + f'<g opacity=".3">{place(0, LINE, body)}</g>'
+            y += LINE
+        return svg(WIDTH, y + 10, body, "An episode, its transitions and one step")
 
     def _replay(self, _: object) -> None:
+        wanted = [control.value for control in self.settings]
         try:
-            self.episode = self.play()
+            self.episode, self.shown = self.play(*wanted), wanted
+            self.problem.value = ""
         except ValueError as error:  # a script is often wrong while it is being typed
+            self.episode = self.play(*self.shown)
             self.problem.value = f'<span style="color:{RED}">✗ {escape(str(error))}</span>'
-            return
-        self.problem.value = ""
         self.time.max = self.episode.steps
         self._draw()
 
@@ -99,11 +122,22 @@ class ScriptExplorer(Explorer):
         }
         super().__init__(list(self.scripts.values()), style, time)
 
-    def play(self) -> Episode:
-        scripts = {agent: field.value.strip() for agent, field in self.scripts.items()}
+    def play(self, *settings: str) -> Episode:
+        scripts = dict(zip(self.scripts, map(str.strip, settings), strict=True))
         if max(map(len, scripts.values())) > MAX_SCRIPT:
             raise ValueError(f"There is room for scripts of {MAX_SCRIPT} characters.")
         return record(ScriptedEnv(scripts, self.dormancy.value))
+
+    def notes(self) -> Iterator[str]:
+        for agent, script in zip(self.scripts, map(str.strip, self.shown), strict=True):
+            if self.dormancy.value == "pool" and re.search("(?<![Azr])[zr]", script):
+                yield (
+                    f"{agent} sleeps outside a life, which begins with a decision. In pool style "
+                    "that cannot be told from being absent."
+                )
+            if script.startswith("r"):
+                yield f"{agent} is not paid at time 0: reset returns no rewards."
+        yield from super().notes()
 
 
 class TrackingExplorer(Explorer):
@@ -118,9 +152,10 @@ class TrackingExplorer(Explorer):
         )
         super().__init__([self.birth_rate, self.occlusion], style, time)
 
-    def play(self) -> Episode:
-        rates = {"birth_rate": self.birth_rate.value, "occlusion": self.occlusion.value}
-        return record(TrackingEnv(self.dormancy.value, max_cycles=60, **rates), nearest_neighbour)
+    def play(self, *settings: float) -> Episode:
+        births, walls = settings
+        env = TrackingEnv(self.dormancy.value, birth_rate=births, occlusion=walls, max_cycles=60)
+        return record(env, nearest_neighbour)
 
 
 def dict_rows(moment: Moment) -> list[list[str]]:
@@ -160,11 +195,25 @@ def _census(episode: Episode) -> str:
     )
 
 
-def _arc(t: Transition, timeline: Timeline, time: int) -> str:
+def _unusual_pay(episode: Episode) -> Iterator[str]:
+    """A sentence for each agent that is paid outside a life."""
+    for kind, meaning in (
+        ("late", "after its death. That goes to the last decision of the life that ended."),
+        ("stray", "with no decision to credit. That counts in the return, and teaches nothing."),
+    ):
+        times: dict[Agent, list[int]] = {}
+        for moment in episode.moments:
+            for agent in getattr(moment, kind):
+                times.setdefault(agent, []).append(moment.time)
+        for agent, (first, *later) in times.items():
+            yield f"{agent} is paid at time {first}{' and later' * bool(later)}, {meaning}"
+
+
+def _arc(t: Transition, timeline: Timeline, heavy: bool) -> str:
     """From the decision to the transition's end, with its reward on top if there is room."""
     start, end = timeline.x(t.step + 0.5), timeline.x(t.step + t.elapsed + 0.5)
     colour = RED if t.terminated else GREEN if t.truncated else ORANGE if t.elapsed > 1 else BLUE
-    weight = 3 if t.step < time <= t.step + t.elapsed else 1.2
+    weight = 3 if heavy else 1.2
     parts = [
         f'<path d="M{start:.1f} 0Q{(start + end) / 2:.1f} -20 {end:.1f} 0" fill="none" '
         f'stroke="{colour}" stroke-width="{weight}"/>',

@@ -7,7 +7,6 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from marl_nb.diagnose.explainer import explain
 from marl_nb.draw.svg import GREEN, INK, RED, place, svg, text
 from marl_nb.lab import ENVIRONMENTS, SB3, WRAPPERS, Comparison, Layer, Outcome, run_stack
 from marl_nb.widgets.base import Pictured
@@ -16,13 +15,15 @@ from marl_nb.widgets.timeline import Timeline
 WIDTH, LINE = 760, 19
 COLUMNS = (4, 226, 346, 450, 516)
 MONO = "ui-monospace,Menlo,Consolas,monospace"
-RECIPE = ("black_death_v3", "pettingzoo_env_to_vec_env_v1", "concat_vec_envs_v1")
+VECTORISE = ("pettingzoo_env_to_vec_env_v1", "concat_vec_envs_v1")
+RECIPE = ("black_death_v3", *VECTORISE)
 
 
 class WrapperLab(Pictured):
     """Runs the chosen stack on every change. `outcome` holds what `run_stack` found.
 
-    Each menu is one place in the stack, innermost first. Choosing a wrapper puts it in that place.
+    Each menu is one place in the stack, innermost first. Choosing a wrapper replaces the one that
+    is there, or swaps the two if both are in the stack. The last menu adds one.
     """
 
     def __init__(
@@ -45,7 +46,7 @@ class WrapperLab(Pictured):
         )
         self.unequal = widgets.Checkbox(unequal, description="unequal spaces", indent=False)
         self.unequal.layout.width = "auto"
-        self.places = [widgets.Dropdown(description=f"{n + 1}.") for n in range(len(WRAPPERS))]
+        self.places = [widgets.Dropdown() for _ in WRAPPERS]
         for menu in self.environment, *self.places:
             menu.style.description_width, menu.layout.width = "90px", "330px"
         self.code = widgets.HTML(layout={"flex": "1 1 380px", "margin": "0 0 0 12px"})
@@ -75,11 +76,14 @@ class WrapperLab(Pictured):
     def _restack(self, change: Any) -> None:
         if self._arranging:
             return
-        index, name = self.places.index(change.owner), change.new
-        gone = name or change.old
-        self.stack = [other for other in self.stack if other != gone]
-        if name:
-            self.stack.insert(index, name)
+        old, new = change.old, change.new
+        if old:
+            swapped = ({old: new, new: old}.get(name, name) for name in self.stack)
+            self.stack = [name for name in swapped if name]
+        else:  # only the two that vectorise can follow a vector environment
+            later = [name for name in self.stack if name in VECTORISE[new in VECTORISE :]]
+            end = self.stack.index(later[0]) if later else len(self.stack)
+            self.stack.insert(end, new)
         self._run()
 
     def _run(self, _: object = None) -> None:
@@ -97,6 +101,7 @@ class WrapperLab(Pictured):
             with menu.hold_sync():
                 menu.options = [(first, ""), *((name, name) for name in names)]
                 menu.value = self.stack[index] if used else ""
+            menu.description = f"{index + 1}." if used else "+"
             menu.layout.display = "none" if index > len(self.stack) else None
         self._arranging = False
         self.code.value = (
@@ -168,9 +173,9 @@ def _draw_error(page: _Page, outcome: Outcome) -> None:
     when = f"step {len(last.rows)}" if last.rows else "the reset"
     page.heading(f"The stack fails at {when}" if last.kind else f"{last.name} refuses")
     page.paragraph(f"✗ {type(error).__name__}: {error}", 100, colour=RED, font_family=MONO)
-    if error is not None and (known := explain(error)):
-        page.paragraph(f"Cause: {known.cause}")
-        page.paragraph(f"Fix: {known.fix}")
+    if diagnosis := outcome.diagnosis():
+        page.paragraph(f"Cause: {diagnosis[0]}")
+        page.paragraph(f"Fix: {diagnosis[1]}")
 
 
 def _draw_comparison(page: _Page, outcome: Outcome, comparison: Comparison) -> None:

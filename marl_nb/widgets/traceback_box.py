@@ -1,0 +1,46 @@
+"""A box to paste a traceback into, since its quotes and backslashes would break a string."""
+
+import textwrap
+from html import escape
+
+import ipywidgets as widgets
+
+from marl_nb.diagnose.explainer import Explanation, explain
+from marl_nb.draw.svg import svg, text
+from marl_nb.widgets.base import Pictured
+
+WIDTH, LINE, CHARACTERS = 760, 18, 110
+EMPTY = "Paste a traceback, or only its last line."
+UNKNOWN = (
+    "explain does not know this error. Make sure that you pasted the whole traceback, and run "
+    "marl_nb.check on your environment."
+)
+
+
+class TracebackBox(Pictured):
+    """Shows what `explain` makes of the text in `box`."""
+
+    def __init__(self, example: str = "") -> None:
+        layout = {"width": "auto", "max_width": f"{WIDTH}px"}
+        self.box = widgets.Textarea(
+            example, description="Traceback", placeholder=EMPTY, rows=6, layout=layout
+        )
+        self.view = widgets.HTML()
+        super().__init__([self.box, self.view])
+        self._read()
+        self.box.observe(self._read, "value")
+
+    def picture(self) -> str:
+        paragraphs = str(self.answer).replace("`", "").split("\n\n")
+        lines = [line for p in paragraphs for line in (*textwrap.wrap(p, CHARACTERS), "")]
+        body = "".join(text(4, LINE * (row + 1), line) for row, line in enumerate(lines))
+        return svg(WIDTH, LINE * len(lines), body, "What explain makes of the traceback")
+
+    def _read(self, _: object = None) -> None:
+        self.answer: Explanation | str
+        try:
+            self.answer = (explain(self.box.value) or UNKNOWN) if self.box.value.strip() else EMPTY
+        except ValueError as too_long:
+            self.answer = str(too_long)
+        answer = self.answer
+        self.view.value = escape(answer) if isinstance(answer, str) else answer._repr_html_()
