@@ -15,7 +15,7 @@ from pettingzoo.utils.wrappers import PadActionSpaceParallelV1, PadObservationsP
 
 from marl_nb.core.kinds import from_package
 from marl_nb.core.lifecycle import Agent
-from marl_nb.diagnose import explain
+from marl_nb.diagnose.explainer import recognise
 from marl_nb.envs.scripted import CASES, ScriptedEnv
 from marl_nb.play.episode import Episode, record
 from marl_nb.wrappers import FixedRoster
@@ -179,7 +179,7 @@ class Outcome:
 
     def diagnosis(self) -> tuple[str, str] | None:
         """The error's cause and its fix. `explain` sees only the message; we know the scripts."""
-        known = self.error and explain(self.error)
+        known = self.error and recognise(self.error)
         if not known:
             return None
         time, names = len(self.layers[-1].rows), [layer.name for layer in self.layers]

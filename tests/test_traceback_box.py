@@ -16,7 +16,7 @@ black_death is True <b>'''
     ("pasted", "words"),
     [
         (NO_STRING_HOLDS_THIS, "FixedRoster"),
-        ("ZeroDivisionError: <b>", "does not know"),
+        ("ZeroDivisionError: <b>", "not an error that"),
         (" \n", "Paste a traceback"),
         ("x" * (MAX_CHARACTERS + 1), "at most"),
     ],

@@ -4,7 +4,7 @@ from typing import Any
 
 import supersuit as ss
 
-from marl_nb.diagnose import explain
+from marl_nb.diagnose.explainer import recognise
 from marl_nb.envs.scripted import ScriptedEnv
 from marl_nb.exercises.base import Exercise, Wrong, expect
 from marl_nb.lab import SB3, LabEnv, compare, play_layer
@@ -58,7 +58,7 @@ def _test_prepare(attempt: Any) -> None:
         if isinstance(layer.error, NotImplementedError):
             raise layer.error
         if layer.error is not None:
-            known = explain(layer.error)
+            known = recognise(layer.error)
             raise Wrong(
                 f'On "{name}", your stack raised {type(layer.error).__name__}: {layer.error}'
                 + (f"\n{known.cause}" if known else "")

@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets as widgets
 
 from marl_nb.clinic import PATIENTS, Constellation, Visit, visit
-from marl_nb.diagnose import explain
+from marl_nb.diagnose.explainer import recognise
 from marl_nb.draw.svg import BLUE, GREEN, GREY, INK, ORANGE, RED, place, svg, text
 from marl_nb.widgets.base import Pictured
 
@@ -108,7 +108,7 @@ def _rllib_panel(seen: Visit, healthy: Visit) -> _Panel:
     if seen.error.__cause__ is not None:
         panel.write("Further up in the traceback:", opacity=0.7)
         panel.write(_last_line(seen.error.__cause__), 3, font_family="monospace")
-    if known := explain(seen.error):
+    if known := recognise(seen.error):
         panel.write(f"explain says: {known.cause}", opacity=0.7)
     return panel
 

@@ -1,20 +1,16 @@
 """A box to paste a traceback into, since its quotes and backslashes would break a string."""
 
 import textwrap
-from html import escape
 
 import ipywidgets as widgets
 
-from marl_nb.diagnose.explainer import Explanation, explain
+from marl_nb.diagnose.display import markup
+from marl_nb.diagnose.explainer import UNKNOWN, Explanation, recognise
 from marl_nb.draw.svg import svg, text
 from marl_nb.widgets.base import Pictured
 
 WIDTH, LINE, CHARACTERS = 760, 18, 110
 EMPTY = "Paste a traceback, or only its last line."
-UNKNOWN = (
-    "explain does not know this error. Make sure that you pasted the whole traceback, and run "
-    "marl_nb.check on your environment."
-)
 
 
 class TracebackBox(Pictured):
@@ -39,8 +35,10 @@ class TracebackBox(Pictured):
     def _read(self, _: object = None) -> None:
         self.answer: Explanation | str
         try:
-            self.answer = (explain(self.box.value) or UNKNOWN) if self.box.value.strip() else EMPTY
+            self.answer = (
+                (recognise(self.box.value) or UNKNOWN) if self.box.value.strip() else EMPTY
+            )
         except ValueError as too_long:
             self.answer = str(too_long)
         answer = self.answer
-        self.view.value = escape(answer) if isinstance(answer, str) else answer._repr_html_()
+        self.view.value = markup(answer) if isinstance(answer, str) else answer._repr_html_()
