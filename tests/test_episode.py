@@ -41,3 +41,10 @@ def test_an_rllib_environment_may_keep_its_spaces_in_a_plain_dict():
     assert view.action_space("a").n == 7 and view.state().sum() == 2
     with pytest.raises(TypeError, match="'a' has no observation space"):
         view.observation_space("a")
+
+
+def test_rllibs_adapter_is_named_when_it_has_no_space_for_a_late_joiner():
+    from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
+
+    with pytest.raises(TypeError, match="'b' has no action space in ParallelPettingZooEnv"):
+        record(ParallelPettingZooEnv(ScriptedEnv({"a": "AAAU", "b": ".AAU"})))

@@ -1,4 +1,5 @@
 from functools import partial
+from itertools import repeat
 
 import numpy as np
 import pettingzoo
@@ -6,9 +7,10 @@ import pytest
 from pettingzoo.utils import BaseParallelWrapper, parallel_to_aec, turn_based_aec_to_parallel
 from turn_games import DrawnGame, plain_loop
 
-from marl_nb import LifecycleError, record
+from marl_nb import LifecycleError, record, show
 from marl_nb.core.kinds import as_parallel, by_clock
 from marl_nb.envs import ScriptedEnv
+from marl_nb.play.collector import Collector
 from marl_nb.wrappers import History
 
 CLASSICS = {
@@ -84,3 +86,21 @@ def test_a_game_that_never_clears_its_dead_is_named():
 
     with pytest.raises(LifecycleError, match=r"step\(None\) did not remove it"):
         record(Haunted())
+
+
+def test_a_trainer_gets_the_plain_loops_rewards_undiscounted():
+    collector = Collector(DrawnGame, copies=1)
+    assert not collector.has_clock
+    seed = int(np.random.default_rng(5).integers(2**31))
+    moves, _ = plain_loop(DrawnGame(), seed, repeat(1))
+    step, rewards = collector.reset([5]), {}
+    while not step.ticks[0].over:
+        step = collector.step([1] * len(step.due.agent))
+        rewards |= zip(step.outcomes.number, step.outcomes.reward, strict=True)
+    assert [rewards[number] for number in sorted(rewards)] == [move[3] for move in moves]
+
+
+def test_a_game_is_drawn_and_shown():
+    episode = record(tictactoe(render_mode="rgb_array", screen_height=120))
+    assert len(episode.frames) == episode.steps + 1 >= 6
+    assert "2 agents" in repr(show(episode))

@@ -19,6 +19,17 @@ from marl_nb.core.rllib_view import well_formed
 
 EXTRA_KEYS = ("__all__", "__common__", "common")
 
+FOR_TURNS = (
+    "It converts to turns and back, as SuperSuit's flatten_v0, dtype_v0, reshape_v0, "
+    "normalize_obs_v0, clip_reward_v0, agent_indicator_v0, pad_observations_v0, "
+    "pad_action_space_v0 and lambdas do. Use the parallel one from pettingzoo.utils.wrappers, "
+    "such as FlattenObservationParallelV1 or AgentIndicatorParallelV1."
+)
+FOR_OTHERS = (
+    "Take it off, or let it pass on env.agents, env.episode_over and every entry of the five "
+    "dicts, as a subclass of pettingzoo.utils.BaseParallelWrapper does."
+)
+
 
 class UnsoundWrapper(LifecycleError):
     """A wrapper lost `episode_over`, dormancy, a death or a reward."""
@@ -158,14 +169,8 @@ class Audit(BaseParallelWrapper):
                 self._refuse(problem, agent)
 
     def _refuse(self, problem: str, agent: Agent | None = None) -> NoReturn:
-        raise UnsoundWrapper(
-            f"the wrapper {self._name} {problem}. Use one that passes on env.agents, "
-            "env.episode_over and every entry of the five dicts, as a subclass of "
-            "BaseParallelWrapper does. For SuperSuit's, pettingzoo.utils.wrappers has such "
-            "versions: FlattenObservationParallelV1, AgentIndicatorParallelV1 and more.",
-            self._time,
-            agent,
-        )
+        advice = FOR_TURNS if isinstance(self.env, aec_to_parallel_wrapper) else FOR_OTHERS
+        raise UnsoundWrapper(f"the wrapper {self._name} {problem}. {advice}", self._time, agent)
 
 
 def _acting(env: ParallelEnv, observations: Mapping, infos: Mapping) -> set[Agent]:

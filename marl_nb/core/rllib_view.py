@@ -30,10 +30,24 @@ class ParallelView(ParallelEnv):
             self.state_space = env.state_space
 
     def observation_space(self, agent: Agent) -> spaces.Space[Any]:
-        return _space(self.env.get_observation_space(agent), "observation", agent)
+        return self._own(self.env.get_observation_space(agent), "observation", agent)
 
     def action_space(self, agent: Agent) -> spaces.Space[Any]:
-        return _space(self.env.get_action_space(agent), "action", agent)
+        return self._own(self.env.get_action_space(agent), "action", agent)
+
+    def _own(self, found: Any, kind: str, agent: Agent) -> spaces.Space[Any]:
+        """RLlib gives all the spaces if they are in a plain dict, or if this one is missing."""
+        space = found
+        if type(found) is dict:
+            space = found.get(agent)
+        elif isinstance(found, spaces.Dict) and found is getattr(self.env, f"{kind}_space"):
+            space = found if set(found).isdisjoint(self.possible_agents) else None
+        if not isinstance(space, spaces.Space):
+            raise TypeError(
+                f"Agent {agent!r} has no {kind} space in {type(self.env).__name__}. Set its "
+                f"{kind}_spaces to a dict from every agent, late joiners too, to a Gymnasium space."
+            )
+        return space
 
     def reset(self, seed: int | None = None, options: Any = None) -> Any:
         result = self.env.reset(seed=seed, options=options)
@@ -76,17 +90,6 @@ class ParallelView(ParallelEnv):
 
     def close(self) -> None:
         self.env.close()
-
-
-def _space(found: Any, kind: str, agent: Agent) -> spaces.Space[Any]:
-    """RLlib hands back all of `env.action_space` if that is a plain dict of spaces by agent."""
-    space = found.get(agent) if type(found) is dict else found
-    if not isinstance(space, spaces.Space):
-        raise TypeError(
-            f"Agent {agent!r} has no {kind} space, but {found!r}. Set env.{kind}_spaces to a dict "
-            "from each agent to a Gymnasium space."
-        )
-    return space
 
 
 def well_formed(result: Any, names: tuple[str, ...]) -> bool:

@@ -12,7 +12,6 @@ from PIL import Image
 from marl_nb.core.files import replacing
 from marl_nb.core.kinds import as_parallel, layers
 from marl_nb.core.lifecycle import (
-    STEP_RETURNS,
     Agent,
     LifecycleError,
     Moment,
@@ -23,6 +22,8 @@ from marl_nb.draw.player import page
 from marl_nb.draw.scene import Scene
 from marl_nb.play.collector import play
 from marl_nb.play.policies import Team, TeamOf, with_teams
+
+PLAIN = frozenset({bool, int, float, str, np.bool_, np.float32, np.float64})
 
 FRAME_SIZE = 480
 """`rgb_array` frames are kept as JPEG, shrunk to at most this many pixels a side."""
@@ -136,19 +137,22 @@ def record(
 
 def _detached(moment: Moment) -> Moment:
     """`moment`, with copies in place of the environment's dicts. No observation is copied twice."""
-    copied = moment.acting | moment.final
-    moment.observations = {
-        key: copied[key] if key in copied else snapshot(observation)
-        for key, observation in moment.observations.items()
+    given, copied = moment.observations, moment.acting | moment.final
+    moment.observations = {**given, **copied}
+    if len(given) > len(copied):
+        moment.observations |= {key: snapshot(given[key]) for key in given.keys() - copied.keys()}
+    moment.rewards, moment.terminations, moment.truncations = map(
+        _copy, (moment.rewards, moment.terminations, moment.truncations)
+    )
+    moment.infos = {
+        key: (_copy(info) if info else {}) if type(info) is dict else snapshot(info)
+        for key, info in moment.infos.items()
     }
-    for name in STEP_RETURNS[1:]:
-        setattr(moment, name, _copy(getattr(moment, name)))
     return moment
 
 
-def _copy(given: Mapping[Agent, Any]) -> dict[Agent, Any]:
-    flat = {bool, int, float}.issuperset(map(type, given.values()))
-    return dict(given) if flat else snapshot(dict(given))
+def _copy(given: Mapping[Any, Any]) -> dict[Any, Any]:
+    return dict(given) if PLAIN.issuperset(map(type, given.values())) else snapshot(dict(given))
 
 
 def _jpeg(pixels: Any, time: int) -> bytes:

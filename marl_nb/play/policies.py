@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from importlib import import_module
+from itertools import chain, compress
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -17,6 +18,8 @@ from marl_nb.core.kinds import from_package
 from marl_nb.core.lifecycle import Agent, LifecycleError, Moment, snapshot
 from marl_nb.core.masks import as_gymnasium, check_action, flat, mask_of
 from marl_nb.core.spaces import Misfit, Space
+
+WHOLE = (int, np.int64)
 
 Team = Hashable
 TeamOf = Callable[[Any], Team]
@@ -191,10 +194,14 @@ def function_actor(policy: Callable[..., Any], env: ParallelEnv) -> Actor:
                 moment.time,
             )
         actions = {agent: given[agent] for agent in acting if agent in given}
+        known, options = None, range(0)
         try:
             for agent, action in actions.items():
-                mask = mask_of(acting[agent], infos.get(agent))
-                check_action(env.action_space(agent), action, mask)
+                space, mask = env.action_space(agent), mask_of(acting[agent], infos.get(agent))
+                if space is not known:
+                    known, options = space, _options(space)
+                if mask is not None or type(action) not in WHOLE or int(action) not in options:
+                    check_action(space, action, mask)
         except Misfit as problem:
             raise LifecycleError(str(problem), moment.time, agent) from None
         return actions
@@ -206,6 +213,7 @@ def random_actor(env: ParallelEnv, seed: int | None) -> Actor:
     """Uniformly random actions among those that each agent's mask allows."""
     # A stream of its own: the environment is given the same seed, and must not draw alike.
     rng = np.random.default_rng(None if seed is None else [seed, 1])
+    bits = chain.from_iterable(iter(lambda: rng.integers(2**32, size=256).tolist(), None))
     own_spaces: dict[Agent, Space] = {}
 
     def sample(agent: Agent, space: Space, mask: Any) -> Any:
@@ -218,23 +226,27 @@ def random_actor(env: ParallelEnv, seed: int | None) -> Actor:
         if len(own_spaces) > 2 * len(moment.living):
             for gone in own_spaces.keys() - moment.living:
                 del own_spaces[gone]
-        actions: dict[Agent, Any] = {}
-        options: dict[Agent, Any] = {}  # for Discrete spaces, which are drawn from all at once
+        actions, known, options = {}, None, range(0)
         try:
             for agent, observation in moment.acting.items():
                 space, mask = env.action_space(agent), mask_of(observation, moment.infos.get(agent))
-                if not isinstance(space, spaces.Discrete):
+                if space is not known:
+                    known, options = space, _options(space)
+                if not options:
                     actions[agent] = sample(agent, space, mask)
-                elif mask is None:
-                    options[agent] = range(space.start, space.start + space.n)
-                else:
-                    options[agent] = (space.start + np.flatnonzero(flat(space, [mask]))).tolist()
+                    continue
+                allowed = options if mask is None else [*compress(options, flat(space, [mask])[0])]
+                size = len(allowed)
+                actions[agent] = allowed[next(bits) * size >> 32 if size > 1 else 0]
         except Misfit as problem:
             raise LifecycleError(str(problem), moment.time, agent) from None
-        sizes = list(map(len, options.values()))
-        picks = rng.integers(sizes).tolist() if len(sizes) > 2 else map(rng.integers, sizes)
-        for (agent, allowed), pick in zip(options.items(), picks, strict=True):
-            actions[agent] = allowed[pick]
         return actions
 
     return act
+
+
+def _options(space: Space) -> range:
+    """A Discrete's actions, and none for another space. Agents mostly share one, so ask once."""
+    if not isinstance(space, spaces.Discrete):
+        return range(0)
+    return range(int(space.start), int(space.start) + int(space.n))
