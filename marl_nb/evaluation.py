@@ -144,7 +144,7 @@ class Evaluation(Summary):
 
     def _cancels(self) -> bool:
         stakes = np.array([sum(map(abs, score.paid.values())) for score in self.scores])
-        return not self.sides and stakes.any() and all(abs(self.returns) <= 1e-6 * stakes)
+        return not self.sides and any(stakes) and all(abs(self.returns) <= 1e-6 * stakes)
 
     def _team_returns(self) -> dict[Team, np.ndarray]:
         if not self.sides:

@@ -184,3 +184,12 @@ def test_supersuit_is_sound_on_a_game_with_deaths(wrap):
     make = partial(pettingzoo.make, "parallel", "butterfly/knights_archers_zombies-v11")
     forward = lambda seen: {agent: 4 * agent.startswith("archer") for agent in seen}  # noqa: E731
     assert record(wrap(make()), forward).scripts() == record(make(), forward).scripts()
+
+
+def test_a_wrapper_may_take_steps_of_its_own_at_the_reset():
+    class LateStart(BaseParallelWrapper):
+        def reset(self, seed=None, options=None):
+            self.env.reset()
+            return self.env.step(dict.fromkeys(self.agents, 0))[::4]
+
+    assert record(LateStart(scripted(CASES["plain"]))).steps == 7

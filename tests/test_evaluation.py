@@ -153,3 +153,15 @@ def test_workers_give_the_same_scores():
     )
     assert [r.scores for r in here.values()] == [r.scores for r in there.values()]
     assert {life.episode for life in there["a"].lives} == set(range(5))
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.full)])
+def test_a_model_plays_as_the_table_says_and_repeats(workers):
+    from marl_nb.sb3 import AgentVecEnv, SharedPPO
+
+    model = SharedPPO("MlpPolicy", AgentVecEnv(DrawnGame), seed=0).learn(200)
+    sampled = evaluate(DrawnGame, model, 4)
+    likeliest = evaluate(DrawnGame, model, 4, deterministic=True)
+    assert "Actions: sampled" in repr(sampled) and "Actions: likeliest" in repr(likeliest)
+    assert evaluate(DrawnGame, model, 4, workers=workers).scores == sampled.scores
+    assert likeliest.scores != sampled.scores

@@ -56,7 +56,20 @@ class Audit(BaseParallelWrapper):
         self._hides_deaths, self._may_end = hides_deaths, may_end
         self._reset, self._step = env.reset, env.step
         self._inner_reset, self._inner_step = below.reset, below.step
-        self._heard = self._ended = self._declares = False
+        self._begin()
+
+    def _begin(self) -> None:
+        self._time = self._steps = 0
+        self._heard = False  # whether the wrapper has called `inner`, and got sense from it
+        self._ended: Any = False  # whether the wrapper has ended the episode early
+        self._declares = self._shows_any_id = False
+        self._roster = set(getattr(self._inner, "possible_agents", None) or ())
+        self._shown: set[Agent] = set()  # the inner ids that the wrapper has too
+        self._acting: set[Agent] = set()  # by the latest word of `inner`, like the next two
+        self._flagged: set[Agent] = set()
+        self._dead: set[Agent] = set()
+        self._paid: set[Agent] = set()  # during this step of the wrapper, like the next
+        self._died: set[Agent] = set()
 
     @property
     def episode_over(self) -> Any:
@@ -65,9 +78,7 @@ class Audit(BaseParallelWrapper):
         return self._ended or getattr(self.env if own else self._below, "episode_over", None)
 
     def reset(self, seed: int | None = None, options: Any = None) -> Any:
-        self._time, self._heard, self._ended = 0, False, False
-        self._acting: set[Agent] = set()
-        self._roster = set(getattr(self._inner, "possible_agents", None) or ())
+        self._begin()
         with self._listening():
             result = self._reset(seed=seed, **({} if options is None else {"options": options}))
         self._declares = inspect.getattr_static(self.env, "episode_over", None) is not None

@@ -99,7 +99,7 @@ def manner(policy: Any, deterministic: bool) -> str:
         manners = {team: manner(own, deterministic) for team, own in policy.items()}
         return ", ".join(f"{team} {word}" for team, word in manners.items() if word)
     model, kind = _model_in(policy)
-    if not kind or not hasattr(import_module(kind.module), "samples"):
+    if not kind:
         return ""
     if not import_module(kind.module).samples(model):
         return "greedy"

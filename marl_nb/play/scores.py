@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -70,8 +69,8 @@ class Trial:
         """Each policy's scores, in the order of the seeds."""
         shares = share_out(self.seeds, workers)
         policies = [portable(policy) for policy in self.policies] if workers else self.policies
-        make = partial(Trial, **vars(self) | {"policies": policies})
-        with closing(Workers([make] * len(shares), remote=workers > 0)) as pool:
+        trial = replace(self, policies=policies)
+        with closing(Workers([lambda: trial] * len(shares), remote=workers > 0)) as pool:
             parts = pool.call("play", [(seeds,) for seeds in shares])
         return [list(chain(*scores)) for scores in zip(*parts, strict=True)]
 
