@@ -1,6 +1,9 @@
 """dqn_config: what reaches the loss, what is learnt, and what is refused."""
 
+from functools import partial
+
 import numpy as np
+import pettingzoo
 import pytest
 import torch
 from gymnasium import spaces
@@ -20,7 +23,7 @@ from marl_nb.rllib import dqn_config
 from marl_nb.rllib.dqn import BUFFER
 from marl_nb.wrappers import History
 
-MIXED = {"a": "AArrzAT..AAT", "b": "..AAAAAArrrr", "c": "AAzrT......."}
+MIXED = {"a": "AArrzAT..AAT", "b": "..AAAAAArrrr", "c": "AAzrTzzrzzrr"}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -66,17 +69,24 @@ class EveryCase(ScriptedEnv):
         return super().reset()
 
 
-@pytest.mark.parametrize("fragment", [1, 5, 32])
-def test_the_buffer_holds_exactly_the_scripts_transitions(build, fragment):
-    config = dqn_config(EveryCase, lambda agent: agent)
+@pytest.mark.parametrize(("fragment", "clock"), [(1, True), (5, False), (32, True)])
+def test_the_buffer_holds_exactly_the_scripts_transitions(build, fragment, clock):
+    config = dqn_config(EveryCase, str, discount="clock" if clock else "decision")
+    config.training(gamma=0.5)
     config.env_runners(rollout_fragment_length=fragment)
     algo = build(config, steps=280, num_steps_sampled_before_learning_starts=10**6)
     algo.train()
     for agent, ring in algo.local_replay_buffer.rings.items():
         wanted = [
-            (t.step, t.reward, None if t.terminated else t.next_time, t.truncated)
+            (
+                t.step,
+                t.reward,
+                None if t.terminated else t.next_time,
+                t.truncated,
+                t.elapsed if clock else 1,
+            )
             for scripts in [*CASES.values()] * 2
-            for t in expected(scripts)
+            for t in expected(scripts, 0.5 if clock else 1.0)
             if t.agent == agent
         ]
         stored = [
@@ -85,15 +95,20 @@ def test_the_buffer_holds_exactly_the_scripts_transitions(build, fragment):
                 row["reward"],
                 None if row["terminated"] else decode(CASES["plain"], row["next"])[1],
                 row["truncated"],
+                row["elapsed"],
             )
             for row in ring.oldest_first()
         ]
         assert stored[: len(wanted)] == wanted
 
 
-@pytest.mark.parametrize(("style", "n_step"), [("flag", 1), ("pool", 3)])
-def test_q_values_converge_to_the_scripts_values_with_a_full_buffer(build, style, n_step):
-    config = dqn_config(lambda: scripted(MIXED, style), capacity=200)
+@pytest.mark.parametrize(
+    ("style", "n_step", "options"),
+    [("flag", 1, {}), ("pool", 3, {}), ("pool", 3, {"discount": "decision"})],
+)
+def test_q_values_converge_to_the_scripts_values_with_a_full_buffer(build, style, n_step, options):
+    """There are gaps, a rebirth, a sleeper at the end, and an agent that is paid after death."""
+    config = dqn_config(lambda: scripted(MIXED, style), capacity=200, **options)
     config.env_runners(rollout_fragment_length=8)
     algo = build(
         config,
@@ -108,7 +123,7 @@ def test_q_values_converge_to_the_scripts_values_with_a_full_buffer(build, style
     )
     algo.train()
     assert algo.local_replay_buffer.get_added_timesteps() > 2 * 200
-    for (agent, time), value in true_values(MIXED, 0.8).items():
+    for (agent, time), value in true_values(MIXED, 0.8, clock=not options).items():
         observation = np.eye(36, dtype=np.float32)[12 * "abc".index(agent) + time]
         np.testing.assert_allclose(q_values(algo, [observation]), value, atol=0.03)
 
@@ -132,7 +147,8 @@ def test_weights_reach_the_loss_and_priorities_follow_td_errors(build, connector
     batch, output, loss = algo.learner_group._learner.last
     chosen = output["qf_preds"].gather(1, batch["actions"].long()[:, None])[:, 0]
     future = output["qf_target_next_preds"].max(1).values * ~batch["terminateds"]
-    errors = (batch["rewards"] + 0.95 * future - chosen).abs().detach()
+    errors = (batch["rewards"] + 0.95 ** batch["n_step"] * future - chosen).abs().detach()
+    assert batch["n_step"].max() == 4
     assert batch["weights"].min() < batch["weights"].max() / 2
     assert loss == pytest.approx((batch["weights"] * errors**2).mean().item(), rel=1e-4)
 
@@ -195,6 +211,23 @@ def test_a_module_may_come_late_or_stay_untrained_and_lives_may_be_short(build):
     assert "late" not in algo.train()["replay_buffer"]["num_module_steps_stored"]
     assert algo.train()["learners"]["late"]["qf_loss"] > 0
     np.testing.assert_equal(weights(algo)["b"], before["b"])
+
+
+def test_a_turn_costs_one_gamma_and_the_loser_gets_its_last_reward(build):
+    config = dqn_config(partial(pettingzoo.make, "aec", "classic/tictactoe-v3"))
+    algo = build(config, steps=96)
+    assert algo.train()["learners"]["shared"]["qf_loss"] > 0
+    rows = algo.local_replay_buffer.rings["shared"].oldest_first()
+    assert set(rows["elapsed"]) == {1} and not rows["reward"][~rows["terminated"]].any()
+    assert (rows["reward"] == 1).sum() == (rows["reward"] == -1).sum() > 3
+    assert marl_nb.record(config.env_config["make_env"](), algo).transitions()
+
+
+def test_max_steps_cuts_an_episode_off(build):
+    algo = build(dqn_config(lambda: scripted({"a": "AAAAAAT"}), max_steps=2), steps=32)
+    algo.train()
+    rows = algo.local_replay_buffer.rings["shared"].oldest_first()
+    assert rows["truncated"].tolist() == [False, True] * 16
 
 
 class Counting(ScriptedEnv):

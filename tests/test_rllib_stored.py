@@ -21,6 +21,8 @@ from stored_envs import Gates, GatesInInfo
 import marl_nb
 from marl_nb import rllib
 from marl_nb.envs import HouseholdEnv
+from marl_nb.rllib.dqn import DQN
+from marl_nb.rllib.ppo import PPO
 
 DATA = Path(__file__).parent / "data"
 every_checkpoint = pytest.mark.parametrize(
@@ -44,20 +46,53 @@ def steps(result):
     return int(result["env_runners"]["num_env_steps_sampled_lifetime"])
 
 
+@pytest.fixture(scope="module")
+def _session():
+    with rllib.session():
+        yield
+
+
 @every_checkpoint
-def test_it_acts_as_it_did_and_trains_on(archive, tmp_path):
+@pytest.mark.parametrize("ours", [False, True])
+def test_it_acts_as_it_did_and_trains_on(archive, ours, tmp_path, _session):
     shutil.unpack_archive(archive, tmp_path)
     then = json.loads((tmp_path / "then.json").read_text())
     make_env, policy = env_of(archive.name)
     assert len(set(then["actions"])) > 1
     assert conduct(rllib.load_policy(tmp_path), make_env) == then["actions"]
-    with rllib.session():
-        algo = Algorithm.from_checkpoint(str(tmp_path))
-        assert conduct(algo, make_env) == then["actions"]
-        if "dqn" in archive.name:
-            assert algo.local_replay_buffer.get_added_timesteps(policy) == then["steps"]
-        assert steps(algo.train()) == 2 * then["steps"]
-        algo.stop()
+    kind = DQN if "dqn" in archive.name else PPO
+    algo = (kind if ours else Algorithm).from_checkpoint(str(tmp_path))
+    assert isinstance(algo, kind) or not ours
+    assert conduct(algo, make_env) == then["actions"]
+    if "dqn" in archive.name:
+        assert algo.local_replay_buffer.get_added_timesteps(policy) == then["steps"]
+    assert steps(algo.train()) == 2 * then["steps"]
+    if archive.stem.endswith("0.1.0"):
+        assert algo.env_runner.get_state()["discount"] == "decision"
+    algo.stop()
+
+
+def test_a_0_1_0_dqn_goes_on_by_decisions_in_a_new_algorithm(tmp_path, _session):
+    class Sleepy(GatesInInfo):
+        def look(self):
+            views, infos = super().look()
+            infos["a"]["active"] = self.time % 4 == 0
+            return views, infos
+
+        def step(self, actions):
+            return super().step({a: n for a, n in actions.items() if n != self.shut[a]})
+
+    shutil.unpack_archive(DATA / "rllib_dqn_masked_0.1.0.zip", tmp_path)
+    config = rllib.dqn_config(Sleepy, str).reporting(min_sample_timesteps_per_iteration=32)
+    network = {"fcnet_hiddens": [8], "fcnet_activation": "tanh"}
+    algo = config.rl_module(model_config=network).build_algo()
+    algo.train()
+    assert set(algo.local_replay_buffer.rings["a"].oldest_first()["elapsed"]) == {4}
+    algo.restore_from_path(tmp_path)
+    algo.train()
+    rows = algo.local_replay_buffer.rings["a"].oldest_first()
+    assert len(rows) > 64 and set(rows["elapsed"]) == {1}
+    algo.stop()
 
 
 @every_checkpoint

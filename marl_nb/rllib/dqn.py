@@ -1,7 +1,7 @@
 """RLlib's DQN, set up for agents that come and go, with prioritized replay."""
 
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from math import inf
 from typing import Any
 
@@ -17,9 +17,11 @@ from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils import metrics as keys
 
 from marl_nb.core.kinds import EnvFactory, make_trainable
+from marl_nb.core.lifecycle import Agent
+from marl_nb.play.survey import PolicyOf
 from marl_nb.rllib.algorithm import Resumable, hand_out
 from marl_nb.rllib.codec import apply_mask
-from marl_nb.rllib.config import PolicyOf, StartsSession, configure
+from marl_nb.rllib.config import StartsSession, configure
 from marl_nb.rllib.replay import ReplayBuffer, check_settings
 
 # RLlib fails on a class here, and checkpoints hold this path.
@@ -203,19 +205,27 @@ def dqn_config(
     capacity: int = 50_000,
     alpha: float = 0.6,
     beta: float = 0.4,
+    discount: str = "clock",
+    max_steps: int | None = None,
 ) -> DQNConfig:
     """An RLlib DQN config that replays `make_env`'s agents' own transitions by priority.
 
     `policy_of(agent)` names each agent's policy. Without it they all use one, "shared". Each
     policy keeps its latest `capacity` transitions. One is drawn in proportion to its TD error to
     the power `alpha` (0 is uniform), and `beta` is how much of that bias its weight undoes.
+    `discount` and `max_steps` are as in `ppo_config`.
+
     Change anything else with RLlib's own methods, such as `.training(lr=...)`.
     """
     check_settings(capacity, alpha, beta)
     with closing(make_trainable(make_env)) as env:
-        _refuse_other_actions(env, getattr(env, "possible_agents", None) or ())
-        config = configure(DQNConfig(), make_env, policy_of, MaskedDQNModule)
-        _refuse_other_actions(env, config.env_config["agents"])  # with those that were not listed
+        for agent in getattr(env, "possible_agents", None) or ():
+            with suppress(LookupError):  # its spaces exist only once it has joined
+                _refuse_other_actions(agent, env.action_space(agent))
+    config = configure(DQNConfig(), make_env, policy_of, MaskedDQNModule, discount, max_steps)
+    found = config.env_config  # with the agents that were not listed
+    for agent, (_, actions) in zip(found["agents"], found["spaces"], strict=True):
+        _refuse_other_actions(agent, actions)
     return (
         config.env_runners(rollout_fragment_length=32)
         .rl_module(
@@ -244,11 +254,10 @@ def dqn_config(
     )
 
 
-def _refuse_other_actions(env: Any, agents: Any) -> None:
-    for agent in agents:
-        if not isinstance(space := env.action_space(agent), spaces.Discrete):
-            raise ValueError(
-                f"DQN needs Discrete actions, but agent {agent!r} acts in {space}. Write "
-                "ppo_config(make_env) instead, or give the agent Discrete(n) and turn each number "
-                "into an action in step."
-            )
+def _refuse_other_actions(agent: Agent, space: spaces.Space) -> None:
+    if not isinstance(space, spaces.Discrete):
+        raise ValueError(
+            f"DQN needs Discrete actions, but agent {agent!r} acts in {space}. Write "
+            "ppo_config(make_env) instead, or give the agent Discrete(n) and turn each number "
+            "into an action in step."
+        )

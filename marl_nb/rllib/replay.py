@@ -13,6 +13,7 @@ from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
 from ray.rllib.utils.spaces.space_utils import batch, unbatch
 
 from marl_nb.core.lifecycle import snapshot
+from marl_nb.rllib.adapter import TIMING
 
 MAX_CAPACITY = 10_000_000
 FLOOR = 1e-6
@@ -29,6 +30,7 @@ ROW = np.dtype(
         ("truncated", bool),
         ("ahead", np.int32),  # how many of the following rows continue this life
         ("priority", np.float64),
+        ("elapsed", np.int32),  # the power of gamma between `seen` and `next`; 0.1.0 had none
     ]
 )
 
@@ -179,7 +181,9 @@ class ReplayBuffer(PrioritizedEpisodeReplayBuffer):
     ) -> dict[str, dict[str, Any]]:
         """For each module that has any, `count` transitions as the columns that DQN's loss reads.
 
-        Each spans `n_step` decisions, or fewer where its life or its fragment ends sooner.
+        Each spans `n_step` decisions, or fewer where its life or its fragment ends sooner. The loss
+        discounts by `gamma ** columns["n_step"]`, so that column holds the time that elapsed: this
+        is semi-Markov Q-learning (Bradtke and Duff, 1994).
         """
         low, high = (n_step, n_step) if isinstance(n_step, Integral) else n_step  # type: ignore[misc]
         batches = {}
@@ -192,8 +196,10 @@ class ReplayBuffer(PrioritizedEpisodeReplayBuffer):
             steps = np.minimum(self.rng.integers(low, high + 1, count), first["ahead"] + 1)
             # Rows are evicted oldest first, so those that follow a stored row are still there.
             later = np.arange(steps.max())
-            rewards = ring.rows["reward"][(slots[:, None] + later) % self.capacity]
-            rewards = np.where(later < steps[:, None], rewards, 0) @ gamma**later
+            chain, used = (slots[:, None] + later) % self.capacity, later < steps[:, None]
+            elapsed = np.where(used, ring.rows["elapsed"][chain], 0)
+            waited = elapsed.cumsum(axis=1) - elapsed
+            rewards = (np.where(used, ring.rows["reward"][chain], 0) * gamma**waited).sum(axis=1)
             last = ring.rows[(slots + steps - 1) % self.capacity]
             weights = ring.weights(slots, self.beta if beta is None else beta)
             batches[name] = {
@@ -203,7 +209,7 @@ class ReplayBuffer(PrioritizedEpisodeReplayBuffer):
                 Columns.NEXT_OBS: _stack(last["next"]),
                 Columns.TERMINATEDS: last["terminated"].copy(),
                 Columns.TRUNCATEDS: last["truncated"].copy(),
-                "n_step": steps,
+                "n_step": elapsed.sum(axis=1),
                 "weights": weights.astype(np.float32),
             }
         return batches
@@ -270,13 +276,17 @@ class ReplayBuffer(PrioritizedEpisodeReplayBuffer):
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.rings, self._drawn = {}, {}
-        for name, rows in state["rows"].items():
-            ring, rows = self._ring(name), rows[-self.capacity :]
+        rings = {}
+        for name, stored in state["rows"].items():
+            stored = stored[-self.capacity :]
+            rows = np.ones(len(stored), ROW)  # with no "elapsed", a decision costs one gamma
+            rows[list(stored.dtype.names)] = stored
+            rings[name] = ring = Ring(self.capacity, self.alpha)
             ring.highest = state["highest"][name]
             if len(rows) == self.capacity:  # put each row back in its slot, so that draws repeat
                 ring.added = state["added"][name] - len(rows)
             ring.extend(rows)
+        self.rings, self._drawn = rings, {}
         self.rng.bit_generator.state = state["rng"]
 
     def _ring(self, name: str) -> Ring:
@@ -290,7 +300,10 @@ def _rows(life: SingleAgentEpisode, priority: float) -> np.ndarray:
     rows = np.zeros(len(life), ROW)
     rows["seen"], rows["next"] = np.fromiter(seen[:-1], object), np.fromiter(seen[1:], object)
     rows["action"] = np.fromiter(map(snapshot, life.get_actions()), object)
-    rows["reward"] = life.get_rewards()
+    rows["reward"], rows["elapsed"] = life.get_rewards(), 1
+    for time, info in enumerate(life.get_infos()[1:]):
+        if info and TIMING in info:
+            rows["reward"][time], rows["elapsed"][time] = info[TIMING]
     rows["terminated"][-1] = life.is_terminated
     rows["truncated"][-1] = life.is_truncated and not life.is_terminated
     rows["ahead"] = np.arange(len(life))[::-1]
