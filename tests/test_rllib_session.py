@@ -4,9 +4,12 @@ import inspect
 import json
 import logging
 import os
+import re
 import subprocess
 import sys
 import textwrap
+from importlib.util import find_spec
+from pathlib import Path
 
 import psutil
 import pytest
@@ -45,6 +48,12 @@ from my_base import Base
 import ray
 from marl_nb import rllib
 
+def only_with_a_private_home(*arguments, start=ray.init, **options):
+    assert os.path.exists(os.path.expanduser("~/ray_bootstrap_config.yaml")), "a bare ray.init"
+    return start(*arguments, **options)
+
+ray.init = only_with_a_private_home
+
 class InACell(Base):
     def reset(self, seed=None, options=None):
         assert os.path.exists(os.path.expanduser("~/data")), "the runner lost the home folder"
@@ -76,6 +85,8 @@ def tell(**facts):
 
 CLOSED = """
 import torch
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.ppo import PPO
 before = dict(os.environ)
 if hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
@@ -95,22 +106,42 @@ with first, rllib.session() as second:
     algo.save_to_path(sys.argv[2])
     started = family()
     ports = [c for p in [psutil.Process(), *started] for c in p.net_connections() if not c.raddr]
-    algo.stop()
+    PPO(config(runners=0)).save_to_path(sys.argv[2] + "-stock")  # as Tuner("PPO", ...) does
 first.close()
 left = [p.name() for p in psutil.wait_procs(started, timeout=10)[1] if p.status() != "zombie"]
+
+algo.stop()
+try:
+    algo.train()
+except RuntimeError as error:
+    orphaned = str(error)
 
 import marl_nb
 score = marl_nb.evaluate(InACell, rllib.load_policy(sys.argv[2]), 1).team.mean
 needed_ray = ray.is_initialized()
-settings.env_runners(num_env_runners=0).build_algo()
-tell(**{name: globals()[name] for name in "same sizes changed refusal trained left".split()},
-     score=score, needed_ray=needed_ray, started=len(started), again=repr(rllib.session()),
+Algorithm.from_checkpoint(sys.argv[2] + "-stock")
+again = repr(first)
+first.close()
+facts = "same sizes changed refusal trained left orphaned score needed_ray again".split()
+tell(**{name: globals()[name] for name in facts}, started=len(started), last=ray.is_initialized(),
      hosts=sorted({c.laddr.ip for c in ports if c.laddr}))
 """
 
 KILLED = """
+def interrupt(event, arguments):
+    if event == "subprocess.Popen" and not begun and len(family()) >= 3:
+        begun.extend(family())
+        raise KeyboardInterrupt
+
+begun = []
+sys.addaudithook(interrupt)
+try:
+    rllib.session()
+except KeyboardInterrupt:
+    strays = [p.cmdline() for p in begun + family() if p.is_running() and p.status() != "zombie"]
+
 algo = config(runners=1).build_algo()
-tell(trained=fingerprint(algo), pids=[p.pid for p in family()])
+tell(trained=fingerprint(algo), pids=[p.pid for p in family()], strays=strays)
 time.sleep(600)
 """
 
@@ -129,7 +160,8 @@ def start(folder, script, hash_seed):
                 super().__init__(3, failure_rate=0.05, max_cycles=40)
         """)
     )
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    # A proxy on this machine would carry a request past the guard.
+    variables = {k: v for k, v in os.environ.items() if not re.search("(?i)^RAY_|_PROXY$", k)}
     variables |= {
         "HOME": str(folder / "home"),
         "USERPROFILE": str(folder / "home"),
@@ -156,7 +188,8 @@ def closed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def killed(tmp_path_factory):
-    with start(tmp_path_factory.mktemp("killed"), KILLED, "2") as process:
+    folder = tmp_path_factory.mktemp("killed")
+    with start(folder, KILLED, "2") as process:
         try:
             line = process.stdout.readline()
             assert line, process.stderr.read()
@@ -165,11 +198,12 @@ def killed(tmp_path_factory):
         finally:
             process.kill()
     alive = psutil.wait_procs(family, timeout=90)[1]
-    return facts | {"left": [p.name() for p in alive if p.status() != "zombie"]}
+    return facts | {"folder": folder, "left": [p.name() for p in alive if p.status() != "zombie"]}
 
 
-def test_it_contacts_no_other_host(closed):
-    lines = (closed["folder"] / "contacts").read_text().splitlines()
+@pytest.mark.parametrize("run", ["closed", "killed"])
+def test_it_contacts_no_other_host(run, request):
+    lines = (request.getfixturevalue(run)["folder"] / "contacts").read_text().splitlines()
     assert any("dashboard.py" in line for line in lines), "the process that would ask was watched"
     assert [line for line in lines if line.startswith("contact")] == []
 
@@ -211,8 +245,16 @@ def test_a_checkpoint_acts_with_no_ray(closed):
     assert closed["score"] >= 0 and not closed["needed_ray"]
 
 
-def test_building_after_closing_starts_a_new_session(closed):
-    assert "local" in closed["again"]
+def test_an_interrupted_start_leaves_no_process_and_the_next_one_works(killed):
+    assert killed["strays"] == [] and killed["trained"]
+
+
+def test_a_stock_algorithms_checkpoint_starts_a_session_which_the_old_handle_closes(closed):
+    assert "local" in closed["again"] and not closed["last"]
+
+
+def test_an_algorithm_whose_runners_are_gone_says_so_and_starts_no_ray(closed):
+    assert "session was closed" in closed["orphaned"] and not closed["needed_ray"]
 
 
 def test_a_seed_repeats_in_another_process_with_a_remote_runner(closed, killed):
@@ -233,6 +275,22 @@ def test_quiet_hides_no_warning_about_nan_and_no_error():
             assert logger.filter(
                 logging.makeLogRecord({"name": name, "levelno": level, "msg": words})
             )
+
+
+def test_only_starting_ray_needs_its_private_modules():
+    for source in Path(find_spec("marl_nb.rllib").origin).parent.glob("*.py"):
+        assert not re.search(r"(?m)^(from|import) ray\._", source.read_text(encoding="utf-8"))
+
+
+def test_rllib_is_patched_only_while_our_algorithm_is_built():
+    from ray.rllib.env.env_runner_group import EnvRunnerGroup
+
+    from marl_nb.rllib.quiet import no_false_alarm, quieten
+
+    quieten()
+    with no_false_alarm():
+        assert EnvRunnerGroup._make_worker.__module__ == "marl_nb.rllib.quiet"
+    assert EnvRunnerGroup._make_worker.__module__ == EnvRunnerGroup.__module__
 
 
 def test_without_ray_the_import_says_how_to_get_it():

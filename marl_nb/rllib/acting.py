@@ -21,9 +21,10 @@ from marl_nb.core.codec import Codec
 from marl_nb.core.files import absolute
 from marl_nb.core.lifecycle import Agent, Moment
 from marl_nb.play.policies import Actor
+from marl_nb.play.survey import PolicyOf, policy_name
 from marl_nb.rllib.adapter import Adapter, Life
 from marl_nb.rllib.algorithm import NETWORKS, read_networks
-from marl_nb.rllib.config import PolicyMapping, PolicyOf, policy_name
+from marl_nb.rllib.config import OwnMapping, PolicyMapping
 from marl_nb.rllib.dqn import MaskedDQNModule
 from marl_nb.rllib.labels import CONNECTOR, SEES, SERVES, SERVES_EXACTLY, labels_of, layout
 from marl_nb.rllib.ppo import MaskedPPOModule
@@ -169,7 +170,9 @@ def _policy_of(algo: Algorithm) -> PolicyOf:
     mapping = algo.config.policy_mapping_fn
     if isinstance(mapping, PolicyMapping):
         return partial(policy_name, mapping.policy_of)
-    if algo.config.env is Adapter:
+    if isinstance(mapping, OwnMapping):
+        mapping = mapping.function
+    elif algo.config.env is Adapter:  # RLlib's own config shows a mapping the adapter's ids
         return lambda agent: mapping(Life(0, agent), None)
     return lambda agent: mapping(agent, None)
 

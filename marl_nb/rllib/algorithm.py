@@ -14,6 +14,7 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.learner.learner import DEFAULT_OPTIMIZER, Learner
 from ray.rllib.core.rl_module import MultiRLModule, RLModule
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.utils import metrics as keys
@@ -135,11 +136,13 @@ class Resumable(Algorithm):
                     f"Policy {name!r} in {path} was made for observations {then}, but this "
                     f"environment gives {now}. Use the one, with its wrappers, that it trained on."
                 )
-            if extra := _shapes(old).items() ^ _shapes(new).items():
-                layers = sorted({layer for layer, _ in extra})
+            then, now = _architecture(old), _architecture(new)
+            other = {key: then[key] for key in then if then[key] != now[key]}
+            if _shapes(old) != _shapes(new) or any("activation" in key for key in other):
                 raise ValueError(
-                    f"Policy {name!r} in {path} has other layers than this algorithm's: {layers}. "
-                    "Build it with the environment and the model_config that it was trained with."
+                    f"Policy {name!r} in {path} has other layers than this algorithm's. Use "
+                    "from_checkpoint, or build it for the environment that it was trained on"
+                    + (f", with .rl_module(model_config={other})." if other else ".")
                 )
 
     @contextmanager
@@ -253,6 +256,13 @@ def _is_local(path: Any, filesystem: Any) -> bool:
 def _resolved(path: Any, filesystem: Any = None) -> Any:
     """RLlib takes a relative path for a faulty URI."""
     return str(absolute(path)) if _is_local(path, filesystem) else path
+
+
+def _architecture(module: RLModule) -> dict[str, Any]:
+    """Its value for each of RLlib's network settings."""
+    own = module.model_config
+    own = vars(own) if isinstance(own, DefaultModelConfig) else labels_of(module)
+    return {key: own.get(key, usual) for key, usual in vars(DefaultModelConfig()).items()}
 
 
 def _shapes(module: RLModule) -> dict[str, tuple[int, ...]]:
