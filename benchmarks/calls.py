@@ -198,9 +198,10 @@ def megabytes(job: Job) -> float:
 
 def time_commands() -> None:
     target = f"{Path(__file__).resolve()}:Crowd"
-    for command in (["--help"], ["explain", "KeyError: '__all__'"], ["check", target]):
+    for command in (["--help"], ["explain"], ["check", target]):
         start = sum(os.times()[2:4])
-        subprocess.run([sys.executable, "-m", "marl_nb", *command], capture_output=True, check=True)
+        line = [sys.executable, "-m", "marl_nb", *command]
+        subprocess.run(line, input=b"KeyError: '__all__'", capture_output=True, check=True)
         print(f"marl-nb {command[0]:<37}{1000 * (sum(os.times()[2:4]) - start):9.0f}")
 
 

@@ -4,6 +4,7 @@ from itertools import repeat
 import numpy as np
 import pettingzoo
 import pytest
+from pettingzoo.test.example_envs import generated_agents_env_v0
 from pettingzoo.utils import BaseParallelWrapper, parallel_to_aec, turn_based_aec_to_parallel
 from turn_games import DrawnGame, plain_loop
 
@@ -104,3 +105,17 @@ def test_a_game_is_drawn_and_shown():
     episode = record(tictactoe(render_mode="rgb_array", screen_height=120))
     assert len(episode.frames) == episode.steps + 1 >= 6
     assert "2 agents" in repr(show(episode))
+
+
+def test_a_game_with_deaths_gives_the_transitions_of_a_plain_loop():
+    name = "butterfly/knights_archers_zombies-v11"
+    assert_like_the_plain_loop(partial(pettingzoo.make, "aec", name, spawn_delay=2), 1)
+
+
+def test_generated_ids_give_the_transitions_of_a_plain_loop():
+    class Generated(generated_agents_env_v0.raw_env):
+        def observe(self, agent):  # its own draws are not all seeded
+            return np.full(self.observation_space(agent).shape, self.num_steps / 100)
+
+    for seed in range(30):
+        assert_like_the_plain_loop(partial(Generated, max_cycles=2), seed)

@@ -44,7 +44,7 @@ class TurnView(ParallelEnv):
 
     def step(self, actions: Mapping[Agent, Any]) -> tuple[dict, dict, dict, dict, dict]:
         self.time += 1
-        if not self.agents:
+        if not self._waiting:
             return self._next_turn({})
         mover = self.env.agent_selection
         self.env.step(actions[mover])
@@ -56,7 +56,7 @@ class TurnView(ParallelEnv):
         env, observations, infos = self.env, {}, {}
         terminations: dict[Agent, Any] = {}
         truncations: dict[Agent, Any] = {}
-        self.agents = []
+        self.agents, self._waiting = [], False
         # An id that comes straight back waits a step: a life cannot end and begin at one time.
         while env.agents and (agent := env.agent_selection) not in observations:
             observation, total, terminations[agent], truncations[agent], info = self._last(agent)
@@ -64,11 +64,14 @@ class TurnView(ParallelEnv):
             advanced = self._advanced.pop(agent, None)
             rewards[agent] = total - advanced if advanced else snapshot(total)
             if not (terminations[agent] or truncations[agent]):
-                self.agents = [agent]
+                self.agents.append(agent)
+                self._waiting = True
                 break
+            if advanced is None and total and not hasattr(env, "possible_agents"):
+                self.agents.append(agent)  # it never moved, so nothing else tells that it is one
             observations[agent], infos[agent] = snapshot(observation), snapshot(info)
             env.step(None)
-        if env.agents and not self.agents and self._is_dead(env.agent_selection):
+        if env.agents and not self._waiting and self._is_dead(env.agent_selection):
             raise LifecycleError(
                 "it is finished, but step(None) did not remove it. Begin step with: if the agent "
                 "is terminated or truncated, return self._was_dead_step(action).",
