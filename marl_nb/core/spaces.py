@@ -10,6 +10,7 @@ from gymnasium import spaces
 Space = spaces.Space[Any]
 
 ACTION_MASK = "action_mask"
+ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 class Misfit(ValueError):
@@ -59,6 +60,35 @@ def _squeezed(shape: tuple[int, ...]) -> list[int]:
     return [length for length in shape if length != 1]
 
 
+def network_inputs(space: Space) -> dict[Any, Space]:
+    """The parts of an observation that SB3's networks see. The whole is under None, if no Dict."""
+    if not isinstance(space, spaces.Dict):
+        return {None: space}
+    # A MultiDiscrete action's mask may be a Tuple. It masks, without being an input.
+    return {k: p for k, p in space.items() if k != ACTION_MASK or not isinstance(p, spaces.Tuple)}
+
+
+def check_sb3_spaces(observation_space: Space, action_space: Space) -> None:
+    """Refuse spaces that `SharedPPO` cannot take. It is here so that `check` needs no torch."""
+    for part in network_inputs(observation_space).values():
+        if not isinstance(part, ARRAYS):
+            raise ValueError(
+                f"SB3's networks cannot take the observation space {part}. Use a Box, a Discrete, "
+                "a MultiDiscrete, a MultiBinary, or one Dict of those. "
+                "gymnasium.spaces.flatten_space and flatten turn other spaces into a Box."
+            )
+    if not (
+        isinstance(action_space, spaces.Discrete)
+        or (isinstance(action_space, spaces.MultiDiscrete) and action_space.nvec.ndim == 1)
+        or (isinstance(action_space, spaces.MultiBinary) and isinstance(action_space.n, int))
+        or (isinstance(action_space, spaces.Box) and action_space.is_bounded())
+    ):
+        raise ValueError(
+            f"SB3's PPO cannot act in the space {action_space}. Use a Discrete, a Box with finite "
+            "bounds, or a flat MultiDiscrete or MultiBinary."
+        )
+
+
 def valid_action(space: Space) -> Any:
     """Some action in `space`: always the same, and drawn without using up its random numbers."""
     if isinstance(space, spaces.Discrete):
@@ -77,9 +107,7 @@ def with_zero(space: Space, where: str) -> Space:
         return spaces.Dict(fields)
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple(with_zero(part, f"{where}[{i}]") for i, part in enumerate(space))
-    if not isinstance(
-        space, (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-    ):
+    if not isinstance(space, ARRAYS):
         raise TypeError(
             f"{where} is a {type(space).__name__}, which cannot be filled with zeros. Use "
             "Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."

@@ -80,7 +80,8 @@ class SharedSpaces:
                 whose = "One shared policy" if team is None else f"The team {team!r}"
                 raise ValueError(
                     f"{whose} needs one {kind} space, but agent {first.agent!r} has {shared} and "
-                    f"agent {agent!r} has {other}. Train them as separate Teams, or pad them to "
-                    f"one size in make_env, with pettingzoo.utils.wrappers.{wrapper}(env). "
+                    f"agent {agent!r} has {other}. Train them as separate Teams. Or, if all are "
+                    "Discrete, or Boxes with the same axes, and there are no masks, pad them in "
+                    f"make_env with pettingzoo.utils.wrappers.{wrapper}(env). "
                     "SuperSuit's padding loses the rewards of an agent that is away."
                 )

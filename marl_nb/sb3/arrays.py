@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecTransposeImage
 
 from marl_nb.core import masks
 from marl_nb.core.lifecycle import Agent, blaming
-from marl_nb.core.spaces import ACTION_MASK, Misfit, Space, stack
+from marl_nb.core.spaces import Misfit, Space, network_inputs, stack
 
 Arrays = Any
 """An array with one row per decision, or a dict of such."""
@@ -33,10 +33,7 @@ def take(arrays: Arrays, rows: Any) -> Arrays:
 
 
 class Rows:
-    """Turns the observations and masks of agents with these spaces into a network's rows.
-
-    It raises a ValueError for an observation space that SB3's networks cannot take.
-    """
+    """Turns the observations and masks of agents with these spaces into a network's rows."""
 
     def __init__(self, observation_space: Space, action_space: Space) -> None:
         self.given, self.action_space = observation_space, action_space
@@ -44,11 +41,8 @@ class Rows:
         self.space: Any
         """What the network sees: images have their channels first, and boards are flat."""
         if isinstance(observation_space, spaces.Dict):
-            # A MultiDiscrete action's mask may be a Tuple. It masks, without being an input.
-            parts = observation_space.items()
-            kept = [(k, p) for k, p in parts if k != ACTION_MASK or not isinstance(p, spaces.Tuple)]
-            self.seen = spaces.Dict(kept)
-            self.space = spaces.Dict([(key, _network_space(part)) for key, part in kept])
+            self.seen = spaces.Dict(list(network_inputs(observation_space).items()))
+            self.space = spaces.Dict([(k, _network_space(part)) for k, part in self.seen.items()])
         else:
             self.space = _network_space(observation_space)
 
@@ -98,20 +92,6 @@ class Rows:
         return _arranged(stacked, self.seen, self.space)
 
 
-def check_action_space(space: Space) -> None:
-    """Refuse an action space that SB3's PPO has no distribution for."""
-    if not (
-        isinstance(space, spaces.Discrete)
-        or (isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1)
-        or (isinstance(space, spaces.MultiBinary) and isinstance(space.n, int))
-        or (isinstance(space, spaces.Box) and space.is_bounded())
-    ):
-        raise ValueError(
-            f"SB3's PPO cannot act in the space {space}. Use a Discrete, a Box with finite "
-            "bounds, or a flat MultiDiscrete or MultiBinary."
-        )
-
-
 def _network_space(space: Any) -> Space:
     if isinstance(space, spaces.Box):
         if is_image_space(space) and not is_image_space_channels_first(space):
@@ -119,13 +99,7 @@ def _network_space(space: Any) -> Space:
         return space if space.shape else spaces.flatten_space(space)
     if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim != 1:
         return spaces.MultiDiscrete(space.nvec.ravel(), start=space.start.ravel())
-    if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)):
-        return space
-    raise ValueError(
-        f"SB3's networks cannot take the observation space {space}. Use a Box, a Discrete, a "
-        "MultiDiscrete, a MultiBinary, or one Dict of those. "
-        "gymnasium.spaces.flatten_space and flatten turn other spaces into a Box."
-    )
+    return space
 
 
 def _arranged(array: np.ndarray, seen: Any, space: Any) -> np.ndarray:

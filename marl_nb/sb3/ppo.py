@@ -19,11 +19,11 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor
 
 from marl_nb.core import resources
 from marl_nb.core.kinds import by_clock
-from marl_nb.core.spaces import Space
+from marl_nb.core.spaces import Space, check_sb3_spaces
 from marl_nb.play.collector import Collector
 from marl_nb.sb3 import storage
 from marl_nb.sb3.acting import choose, refuse_lost_normalizer, within_bounds
-from marl_nb.sb3.arrays import Arrays, Rows, check_action_space, take
+from marl_nb.sb3.arrays import Arrays, Rows, take
 from marl_nb.sb3.buffer import DecisionBuffer
 from marl_nb.sb3.callbacks import as_one
 from marl_nb.sb3.distributions import LeanCategorical
@@ -54,7 +54,9 @@ class SharedPPO(PPO):
         learning_rate: float | Schedule = 2e-3,
         n_steps: int = 32,
         batch_size: int = 256,
-        n_epochs: int = 4,
+        n_epochs: int = 10,
+        gamma: float = 0.99,
+        gae_lambda: float = 0.8,
         *args: Any,
         discount: str = "clock",
         objective: str = "own",
@@ -64,6 +66,8 @@ class SharedPPO(PPO):
     ) -> None:
         if kwargs.get("rollout_buffer_class") or kwargs.get("rollout_buffer_kwargs"):
             raise ValueError("SharedPPO needs its own rollout buffer: leave that argument out.")
+        if objective == "team" and len(args) < 4:  # a sacrifice looks bad until the critic learns
+            kwargs.setdefault("ent_coef", 0.02)
         self.discount, self.objective = discount, objective
         self.agent_space: Any = None
         """An agent's observation space, of which `observation_space` is the network's form."""
@@ -75,13 +79,13 @@ class SharedPPO(PPO):
         with warnings.catch_warnings():
             # PPO takes a rollout for n_steps * copies rows, and warns if they divide unevenly.
             warnings.filterwarnings("ignore", "You have specified a mini-batch size")
-            sizes = n_steps, batch_size, n_epochs
-            super().__init__(policy, env, learning_rate, *sizes, *args, **kwargs)  # type: ignore[arg-type]
+            args = n_steps, batch_size, n_epochs, gamma, gae_lambda, *args
+            super().__init__(policy, env, learning_rate, *args, **kwargs)  # type: ignore[arg-type]
 
     @classmethod
     def for_spaces(cls, policy: Any, observations: Space, actions: Space, **settings: Any) -> Self:
         """A model for agents with these spaces, which has no environment of its own."""
-        check_action_space(actions)
+        check_sb3_spaces(observations, actions)
         rows = Rows(observations, actions)
         model = cls(_policy_for(policy, rows.space), None, _init_setup_model=False, **settings)
         model.agent_space, model.observation_space = rows.seen, rows.space
@@ -275,15 +279,26 @@ class SharedPPO(PPO):
             return
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
-        sizes = np.maximum(abs(buffer.returns), abs(buffer.values), dtype=np.float64)
-        unit = float(np.sqrt(np.mean(sizes**2))) if self.normalize_rewards else 1.0
-        unit = unit if unit > 1e-20 else 1.0
+        unit = self._rescale_critic() if self.normalize_rewards else 1.0
         figures = update(self, unit)
         if isinstance(buffer, TeamBuffer):
             figures["value_loss"] = buffer.fit_critic(self, unit)
         for name, value in figures.items():
             self.logger.record(f"train/{name}", value)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+    def _rescale_critic(self) -> float:
+        """Move the critic to the level of the returns, and give the unit to learn the rest in.
+
+        A level learnt by gradient steps leaks into the hidden layers, as differences between states
+        that are not there. On simple_spread that made the policy worse than a random one.
+        """
+        buffer = self.rollout_buffer
+        returns, errors = buffer.returns.astype(np.float64), buffer.advantages.astype(np.float64)
+        if self.clip_range_vf is None:
+            output_layer(self.team_critic or self.policy).bias.data += errors.mean()
+        unit = float(max(returns.std(), errors.std(), abs(returns).mean() / 100))
+        return unit if unit > 1e-20 else 1.0
 
     def predict(
         self,

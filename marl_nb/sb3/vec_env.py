@@ -12,10 +12,11 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from marl_nb.core.kinds import EnvFactory, layers
+from marl_nb.core.spaces import check_sb3_spaces
 from marl_nb.play.collector import Collector
 from marl_nb.play.records import Scoreboard, Step
 from marl_nb.play.shared_spaces import SharedSpaces
-from marl_nb.sb3.arrays import Arrays, Rows, check_action_space
+from marl_nb.sb3.arrays import Arrays, Rows
 
 WHAT_TO_USE = (
     "AgentVecEnv has one row for each agent that acts, so its rows change hands from step to "
@@ -78,8 +79,8 @@ class AgentVecEnv(VecEnv):
         (shared,) = self.collector.visit(SharedSpaces, [0])
         self.collector.configure(admit=shared.admit)
         _, observation_space, action_space = shared.teams[None]
+        check_sb3_spaces(observation_space, action_space)
         self.rows = Rows(observation_space, action_space)
-        check_action_space(action_space)
         self.due: Due | None = None
         """What `reset` or `step` last returned. None if they failed, or were never called."""
         self.episodes: list[dict[str, float]] = []
