@@ -216,6 +216,7 @@ def test_with_everyone_active_it_is_stock_ppo(space, options, monkeypatch):
         return [Walk(start, space) for start in range(4)]
 
     options = options | {"n_steps": 12, "batch_size": 16, "n_epochs": 3, "learning_rate": 3e-3}
+    options["gae_lambda"] = 0.95
     # The same shuffle of the same rows. Stock PPO lists them agent by agent, and we step by step.
     order = np.random.default_rng(0).permutation(48)
     monkeypatch.setattr(np.random, "permutation", lambda size: order % 4 * 12 + order // 4)

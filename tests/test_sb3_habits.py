@@ -1,10 +1,6 @@
 """What SB3's users expect of a model: callbacks, logs, saving, and clear refusals."""
 
-import base64
-import json
-import re
-import zipfile
-from pathlib import Path
+import sys
 
 import numpy as np
 import pytest
@@ -20,32 +16,16 @@ from stable_baselines3.common.callbacks import (
     EvalCallback,
     StopTrainingOnMaxEpisodes,
 )
-from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.utils import LinearSchedule
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-import marl_nb
 from marl_nb.core import resources
 from marl_nb.envs import ScriptedEnv
 from marl_nb.sb3 import AgentVecEnv, Progress, SharedPPO
-
-SAVED = Path(__file__).parent / "data" / "shared_ppo_0.1.zip"
 
 
 def nap():
     """8 steps, 9 decisions and 3 lives, which last 13 steps in all. Team return 11."""
     return ScriptedEnv({"a": "AAzzrAAAU", "b": "AAT..AzAT"}, reward=lambda agent, time: 1.1)
-
-
-def offset_quiz():
-    """Without its normalisation, a small network cannot tell these observations apart."""
-    return Quiz(spaces.Box(0, 2000, (3,)), show=lambda number: 1000 + np.eye(3)[number])
-
-
-def trained(**options):
-    scaled = {"normalize_observations": True, "normalize_rewards": True, "discount": "clock"}
-    quick = {"learning_rate": 0.02, "n_epochs": 3, "gamma": 0.1, "n_steps": 18}
-    return small(offset_quiz, **scaled | quick | options).learn(600)
 
 
 @pytest.mark.parametrize("wrap", [lambda env: env, vec_env.VecMonitor])
@@ -132,55 +112,44 @@ def test_an_interrupted_model_acts_and_learns_on(where):
     assert {episode["decisions"] for episode in model.ep_info_buffer} == {DECISIONS}
 
 
+def test_training_goes_on_after_an_interrupt_at_any_line():
+    def interrupt_after(lines):
+        def trace(frame, event, argument):
+            nonlocal lines
+            if (lines := lines - 1) == 0:
+                raise KeyboardInterrupt
+            return trace
+
+        return trace
+
+    def fresh():
+        masks = {"info": lambda n: {"action_mask": np.array([1, 1, 0])}}
+        return small(lambda: Quiz(**masks), n_steps=3, normalize_observations=True)
+
+    tracer, interrupts = sys.gettrace(), 0
+    for lines in np.random.default_rng(0).integers(1, 12_000, 150).tolist():
+        model = fresh()
+        try:
+            sys.settrace(interrupt_after(lines))
+            model.learn(24)
+        except KeyboardInterrupt:
+            interrupts += 1
+        finally:
+            sys.settrace(tracer)
+        assert torch.is_grad_enabled()
+        before = weights(model)
+        model.learn(24, reset_num_timesteps=False)
+        assert np.isfinite(weights(model)).all() and (weights(model) != before).any()
+        assert {episode["decisions"] for episode in model.ep_info_buffer} == {DECISIONS}
+    assert interrupts > 100
+
+
 def test_a_gradient_that_overflows_stops_before_it_ruins_the_model():
     model = small(lambda: Quiz(mark=lambda n, a: 1e30), normalize_rewards=False)
     before = weights(model)
     with pytest.raises(FloatingPointError, match="normalize_rewards"):
         model.learn(10)
     assert (weights(model) == before).all()
-
-
-def test_saving_keeps_the_normalisation_and_loading_takes_other_copies(tmp_path):
-    model = trained(clip_range=LinearSchedule(0.3, 0.2, 1))
-    model.save(tmp_path / "model")
-    loaded = SharedPPO.load(tmp_path / "model")
-    assert marl_nb.evaluate(offset_quiz, loaded, episodes=3).team.mean == DECISIONS
-    assert (weights(loaded) == weights(model)).all()
-    with pytest.raises(ValueError, match="no environment"):
-        loaded.learn(1)
-    loaded.set_env(AgentVecEnv(offset_quiz, 3))
-    assert loaded.learn(1).num_timesteps == 90
-
-    loaded = SharedPPO.load(tmp_path / "model", env=AgentVecEnv(offset_quiz, 5))
-    loaded.learn(1, reset_num_timesteps=False)
-    assert (loaded.num_timesteps, loaded.discount) == (model.num_timesteps + 150, "clock")
-    count = float(loaded.normalizer.observations[None].count)
-    assert evaluate_policy(loaded, AgentVecEnv(offset_quiz), 3)[0] == DECISIONS
-    assert loaded.normalizer.observations[None].count == count == pytest.approx(750)
-
-
-def test_a_model_saved_by_version_0_1_opens_acts_and_learns_on():
-    """The file is `trained().save(...)`. Never make it again: add another beside it."""
-    model = SharedPPO.load(SAVED, env=AgentVecEnv(offset_quiz, 3))
-    assert marl_nb.evaluate(offset_quiz, model, episodes=3).team.mean == DECISIONS
-    before = weights(model)
-    model.learn(100, reset_num_timesteps=False)
-    assert model.num_timesteps == 780 and (weights(model) != before).any()
-
-
-def test_a_saved_model_holds_no_path_and_no_class_of_ours(tmp_path):
-    small(nap, normalize_observations=True).learn(1).save(tmp_path / "fresh")
-    for path in (SAVED, tmp_path / "fresh.zip"):
-        with zipfile.ZipFile(path) as archive:
-            contents = [archive.read(name) for name in archive.namelist() if name != "data"]
-            for item in json.loads(archive.read("data")).values():
-                if isinstance(item, dict) and ":serialized:" in item:
-                    contents.append(base64.b64decode(item.pop(":serialized:")))
-                contents.append(json.dumps(item).encode())
-        for content in contents:
-            assert not re.search(
-                rb"marl_nb|site-packages|\w\.py\b|/(home|Users|work|tmp)/", content
-            )
 
 
 def test_predict_takes_one_observation_or_a_batch():

@@ -247,7 +247,7 @@ class Group:
                 self.settings.admit(copy.lifecycle.env, agent)
         infos = snapshot(dict(m.infos)) if m.over else m.infos  # reset may refill the same dicts
         when, who = (copy.index, copy.episode, m.time), (tuple(m.acting), m.began, m.living)
-        seen = _team_view(copy.lifecycle) if self.settings.members and (m.acting or m.over) else ()
+        seen = _team_view(copy.lifecycle.env, m) if self.settings.members else ()
         return Tick(*when, m.paid, *who, m.over, m.cut_off, infos, *seen)
 
 
@@ -256,13 +256,10 @@ def _keys(some: list[Transition]) -> tuple[list[Agent], list[int], list[int], li
     return agents, lives, [t.step for t in some], [t.number for t in some]
 
 
-def _team_view(lifecycle: Lifecycle) -> tuple[list[Member], Any]:
-    moment = lifecycle.moment
-    members = [Member(a, t.observation, moment.time - t.step) for a, t in lifecycle.open.items()]
-    if moment.over:
-        members += (
-            Member(t.agent, t.next_observation, 0 if t.agent in moment.final else t.elapsed)
-            for t in moment.closed
-            if t.truncated
-        )
-    return members, state_of(lifecycle.env) if members else None
+def _team_view(env: ParallelEnv, moment: Moment) -> tuple[list[Member], Any]:
+    members = [
+        Member(t.agent, t.next_observation, 0 if t.agent in moment.final else t.elapsed)
+        for t in (moment.closed if moment.over else ())
+        if t.truncated
+    ]
+    return members, state_of(env) if members or moment.acting else None

@@ -42,7 +42,7 @@ class Outcomes(NamedTuple):
 
 
 class Member(NamedTuple):
-    """A living agent, by its latest observation and the steps since that was made."""
+    """An agent, by its latest observation and the steps since that was made."""
 
     agent: Agent
     observation: Any
@@ -63,7 +63,7 @@ class Tick(NamedTuple):
     cut_off: bool
     infos: Mapping[Agent, Any]
     members: Sequence[Member] = ()
-    """For a team's critic, on request: the living, and those who were cut off just now."""
+    """For a team's critic, on request: those whom the episode's end has cut off."""
     state: Any = None
     """With `members`: the environment's `state()` as a vector, if it has one."""
 

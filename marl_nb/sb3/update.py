@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from stable_baselines3.common.utils import explained_variance
 from torch import nn
 
@@ -144,23 +143,3 @@ class Descent:
             self.gradient *= shrink
         self.optimizer.step()
         self.gradient.zero_()
-
-
-def descend(
-    loss: torch.Tensor, parameters: list[nn.Parameter], optimizer: Any, max_norm: float
-) -> None:
-    """One step of the optimizer down `loss`, with the gradient clipped as by `clip_grad_norm_`."""
-    for parameter in parameters:
-        parameter.grad = None
-    loss.backward()
-    gradients = [p.grad for p in parameters if p.grad is not None]
-    norm = torch.cat([gradient.flatten() for gradient in gradients]).norm().item()
-    if not np.isfinite(norm):
-        raise FloatingPointError(
-            "The gradient is not finite, so the update was stopped and the model kept. If rewards "
-            "or observations are huge, pass normalize_rewards=True or normalize_observations=True."
-        )
-    if (shrink := max_norm / (norm + 1e-6)) < 1:
-        for gradient in gradients:
-            gradient.mul_(shrink)
-    optimizer.step()
