@@ -7,11 +7,14 @@ import tomllib
 from importlib.util import find_spec
 from pathlib import Path
 
+import cloudpickle
 import pytest
 import yaml
 from packaging.requirements import Requirement
 
 from marl_nb.core import shipped
+from marl_nb.envs import TrackingEnv
+from marl_nb.wrappers import FixedRoster, History
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -44,6 +47,13 @@ def test_importing_the_package_loads_neither_torch_nor_ray():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "marl_nb.core.lifecycle" in loaded
     assert not {"torch", "ray"} & set(loaded)
+
+
+@pytest.mark.parametrize("wrap", [FixedRoster, lambda env: History(env, 2)])
+def test_a_wrapped_environment_holds_nothing_that_python_3_14_cannot_pickle(wrap):
+    env = wrap(TrackingEnv())
+    env.reset(seed=0)
+    assert b"itertools" not in cloudpickle.dumps(env)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -16,7 +16,7 @@ from typing import Any
 
 from marl_nb.cli import course
 from marl_nb.diagnose import check, doctor, explain
-from marl_nb.diagnose.explainer import MAX_CHARACTERS
+from marl_nb.diagnose.explainer import MAX_CHARACTERS, UNKNOWN
 
 LESSONS_FOLDER = "marl_nb-lessons"
 
@@ -83,11 +83,7 @@ def _explain() -> int:
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(errors="replace")
     explanation = explain(sys.stdin.read(MAX_CHARACTERS + 1))
-    print(
-        explanation
-        or "This is not an error that marl-nb knows. `marl-nb check` may find its cause in your "
-        "environment, and `marl-nb doctor` in your installation."
-    )
+    print(explanation or UNKNOWN)
     return 0 if explanation else 1
 
 
