@@ -84,17 +84,20 @@ class Mistakes(Pictured):
         true, got = learned(self.episode, gamma), learned(self.episode, gamma, **ticked)
         timeline, scale = Timeline(self.episode, WIDTH), BARS / (1 / (1 - gamma) + 1)
         made = [box.description for box in self.switches.values() if box.value]
-        title = f"gamma {gamma:.2f}, " + (f"and {', '.join(made)}" if made else "and no mistake")
+        title = f"gamma {gamma:.2f} and " + (
+            f"these mistakes: {'; '.join(made)}" if made else "no mistake"
+        )
         floor = BARS + 66
         parts = [
-            text(4, 14, f"What each decision is worth, with {title}", font_weight="bold"),
+            text(4, 14, f"Values with {title}", font_weight="bold"),
             text(4, 32, "Bars: what the critic learns. Outlines: the truth.", opacity=0.7),
             text(timeline.left - 8, floor - 4, "value", text_anchor="end", opacity=0.7),
-            text(timeline.left - 8, floor + 16, "earns", text_anchor="end", opacity=0.7),
-            place(0, floor + 84, timeline.rows()),
+            text(timeline.left - 8, floor + 16, "truth", text_anchor="end", opacity=0.7),
+            text(timeline.left - 8, floor + 36, "earns", text_anchor="end", opacity=0.7),
+            place(0, floor + 106, timeline.rows()),
             text(
                 4,
-                floor + 74,
+                floor + 94,
                 "A decision is worth what it earns, plus the value that its arc leads to, times "
                 "the arc's factor.",
                 opacity=0.7,
@@ -105,11 +108,11 @@ class Mistakes(Pictured):
             parts.append(place(x, floor, _bar(got.values[row], true.values[row], scale)))
             changed = not np.isclose(got.rewards[row], true.rewards[row])
             earns = f"{got.rewards[row]:.3g}"
-            parts.append(text(x, floor + 16, earns, RED if changed else INK, text_anchor="middle"))
+            parts.append(text(x, floor + 36, earns, RED if changed else INK, text_anchor="middle"))
             changed = not np.isclose(got.factors[row], true.factors[row])
-            parts.append(place(x, floor + 22, _arc(end - x, got.factors[row], changed)))
+            parts.append(place(x, floor + 42, _arc(end - x, got.factors[row], changed)))
         label = f"The values that a critic learns, with {title}"
-        return svg(WIDTH, floor + 74 + timeline.height, "".join(parts), label)
+        return svg(WIDTH, floor + 96 + timeline.height, "".join(parts), label)
 
 
 def _bar(value: float, true: float, scale: float) -> str:
@@ -119,8 +122,9 @@ def _bar(value: float, true: float, scale: float) -> str:
     colour = BLUE if np.isclose(value, true) else ORANGE
     return (
         box(scale * value, f'fill="{colour}"')
-        + box(scale * true, f'fill="none" stroke="{INK}" stroke-dasharray="3 2"')
-        + text(0, -scale * max(value, true) - 6, f"{value:.1f}", text_anchor="middle")
+        + box(scale * true, f'fill="none" stroke="{INK}" stroke-dasharray="3 2" opacity=".6"')
+        + text(0, -scale * value - 5, f"{value:.1f}", text_anchor="middle", font_weight="bold")
+        + text(0, 16, f"{true:.1f}", text_anchor="middle", opacity=0.7)
     )
 
 
