@@ -2,16 +2,18 @@
 
 import importlib
 import time
+import tracemalloc
 from html import escape
 
 import gymnasium
 import numpy as np
 import pytest
+import supersuit
 from gymnasium import spaces
 from hypothesis import given
 from oracle import both_styles, drawn_scripts, every_case, scripted, styles
 from pettingzoo import ParallelEnv
-from pettingzoo.utils import parallel_to_aec
+from pettingzoo.utils import BaseParallelWrapper, wrappers
 
 from marl_nb import check
 from marl_nb.diagnose.catalogue import RULES
@@ -146,6 +148,16 @@ def with_all(self, result):
 
 def masked(mask):
     return having(info=lambda self, agent: {"action_mask": np.array(mask, np.int8)})
+
+
+class Scripted(ScriptedEnv):
+    def __init__(self):
+        super().__init__({"a": "AAAAU", "b": "..AAU"}, "pool")
+
+
+class MadeLate(Scripted):
+    def action_space(self, agent):
+        return {"a": ACTIONS, **dict.fromkeys(getattr(self, "agents", ()), ACTIONS)}[agent]
 
 
 # A name, the environment, and its one finding: code, severity, agent, step, words of the message.
@@ -439,7 +451,7 @@ MISTAKES = {
         "none",
     ),
     "empty mask": (masked([0, 0]), "action-mask", "error", "a", 0, "[0, 0]"),
-    "long mask": (masked([1, 1, 1]), "action-mask", "error", "a", 0, "shape (3,)"),
+    "long mask": (masked([1, 1, 1]), "action-mask", "error", "a", 0, "must have 2 entries"),
     "reborn": (
         lambda: ScriptedEnv(CASES["respawn"]),
         "id-reborn",
@@ -448,14 +460,15 @@ MISTAKES = {
         5,
         "ended at step 2",
     ),
-    "paid after death": (
-        putting("rewards", "b", 2.0, 5),
+    "paid before it acts": (
+        putting("rewards", "b", 2.0, 1, Scripted),
         "stray-reward",
         "warning",
         "b",
-        5,
-        "2.0 after its life ended",
+        1,
+        "2.0 before it had acted",
     ),
+    "spaces made late": (MadeLate, "late-space", "warning", "b", 0, "KeyError('b')"),
     "cut off unseen": (
         putting("observations", "a", DROP, 6),
         "no-last-observation",
@@ -537,7 +550,6 @@ MISTAKES = {
         4,
         "['a']",
     ),
-    "AEC": (lambda: parallel_to_aec(Sound()), "wrong-kind", "error", None, None, ""),
     "Gymnasium": (lambda: gymnasium.make("CartPole-v1"), "wrong-kind", "error", None, None, ""),
     "nothing": (lambda: None, "wrong-kind", "error", None, None, "None"),
 }
@@ -624,7 +636,7 @@ def test_every_environment_is_closed():
     made, closed = [], []
     closing = having(close=lambda self: closed.append(self))
     check(lambda: made.append(closing()) or made[-1])
-    assert len(made) == 2 and set(made) == set(closed)
+    assert len(made) > 1 and set(made) == set(closed)
 
 
 def test_one_instance_for_every_call():
@@ -735,6 +747,132 @@ def test_pettingzoos_own_environments_pass(name):
     report = check(lambda: module.parallel_env(max_cycles=200 if zombies else 5), episodes=2)
     assert report.ok, report
     assert report.codes == (["reset-incomplete"] if zombies else [])
+
+
+def test_pay_after_death_is_no_mistake():
+    report = check(putting("rewards", "b", 2.0, 5))
+    assert report.findings == []
+    assert [v.answer for v in report.verdicts.values()] == ["inexact", "no", "yes", "yes"]
+    assert "after death" in " ".join(report.verdicts["rllib"].reasons)
+
+
+class Cliff(Sound):
+    """Each step costs `cost`. Action 1 ends a life, at the price of `penalty`."""
+
+    limit, cost, penalty = 12, 1.0, 0.0
+
+    def dies(self, agent, action):
+        return bool(action)
+
+    def step(self, actions):
+        self.time += 1
+        dead = {agent: self.dies(agent, action) for agent, action in actions.items()}
+        late = dict.fromkeys(dead, self.time == self.limit)
+        rewards = {agent: -self.cost - self.penalty * dead[agent] for agent in dead}
+        self.agents = [agent for agent in dead if not (dead[agent] or late[agent])]
+        observations = {agent: self.observe(agent) for agent in dead}
+        return observations, rewards, dead, late, {agent: {} for agent in dead}
+
+
+@pytest.mark.parametrize("cost", [1.0, 0.001])
+def test_it_warns_where_dying_pays(cost):
+    report = check(having(Cliff, cost=cost, penalty=3 * cost))
+    assert report.ok and report.codes == ["dying-pays"]
+    assert 'objective="team"' in report.findings[0].fix and "penalty" in report.findings[0].fix
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"penalty": 12.0},
+        {"cost": -0.1},
+        {"penalty": -5.0},
+        {"dies": lambda self, agent, action: self.rng.random() < 0.3},
+        {"dies": lambda self, agent, action: self.time == 4},
+    ],
+    ids=["a penalty", "pay for living", "a goal", "by chance", "of old age"],
+)
+def test_it_does_not_warn_where_life_is_worth_living_or_death_no_choice(members):
+    assert check(having(Cliff, **members)).findings == []
+
+
+def test_one_side_may_only_pay_while_another_gains():
+    def change(self, result):
+        result[1].update({"a": 1.0} if "a" in result[1] else {})
+        return result
+
+    (finding,) = check(stepping(change, Cliff)).findings
+    assert (finding.code, finding.agent) == ("dying-pays", "b")
+
+
+class OnlyThePresent(BaseParallelWrapper):
+    def step(self, actions):
+        observations, rewards, *rest = self.env.step(actions)
+        return observations, {agent: rewards[agent] for agent in observations}, *rest
+
+
+class NoInfos(BaseParallelWrapper):
+    def step(self, actions):
+        *rest, infos = self.env.step(actions)
+        return *rest, {agent: {} for agent in infos}
+
+
+@pytest.mark.parametrize(
+    ("wrap", "case", "style"),
+    [
+        (supersuit.flatten_v0, "nobody acts", "pool"),
+        (supersuit.flatten_v0, "gap with reward", "pool"),
+        (OnlyThePresent, "gap with reward", "pool"),
+        (NoInfos, "gap", "flag"),
+    ],
+)
+def test_a_wrapper_that_loses_something_is_named_and_the_advised_one_loses_nothing(
+    wrap, case, style
+):
+    def make_env():
+        return ScriptedEnv(CASES[case], style, placeholder=0)
+
+    report = check(lambda: wrap(make_env()))
+    assert report.codes[0] == "unsound-wrapper" and "the wrapper" in report.findings[0].got
+    answers = [verdict.answer for verdict in report.verdicts.values()]
+    assert "yes" not in answers and answers[2:] == ["no", "no"]
+    advised = "pettingzoo.utils.wrappers" if wrap is supersuit.flatten_v0 else "BaseParallelWrapper"
+    assert advised in report.findings[0].fix
+    assert check(lambda: wrappers.FlattenObservationParallelV1(make_env())).findings == []
+
+
+class Stream(Sound):
+    """25 agents with new ids at every step."""
+
+    def __init__(self):
+        self.agents = []
+
+    def reset(self, seed=None, options=None):
+        self.time, self.agents = -1, []
+        return self.step({})[::4]
+
+    def step(self, actions):
+        self.time += 1
+        old, self.agents = self.agents, [25 * self.time + number for number in range(25)]
+        dead = dict.fromkeys(old, True) | dict.fromkeys(self.agents, False)
+        each = (dict.fromkeys(dead, value) for value in (floats(0, 0), False, {}))
+        return next(each), dict.fromkeys(old, 1.0), dead, *each
+
+
+def test_memory_does_not_grow_with_the_ids_ever_seen(monkeypatch):
+    for name in ("core.lifecycle.MEMORY", "diagnose.subject.MEMORY", "diagnose.checker.TAPED"):
+        monkeypatch.setattr(f"marl_nb.{name}", 10)
+
+    def peak(steps):
+        tracemalloc.start()
+        try:
+            assert check(Stream, episodes=1, max_steps=steps).codes == ["no-possible-agents"]
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(2)
+    assert peak(400) < 1.5 * peak(40)
 
 
 def test_agents_that_are_made_up_as_it_goes():

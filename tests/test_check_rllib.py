@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from test_check import ACTIONS, BOX, DROP, floats, having, putting, stepping
+from test_check import ACTIONS, BOX, DROP, Sound, floats, having, putting, stepping
 
 pytest.importorskip("ray")
 
@@ -148,6 +148,17 @@ def test_a_harmless_wrapper_is_only_a_warning():
     report = check(make_env)
     assert report.ok and report.codes == ["gymnasium-wrapper"] and not rllib_raises(make_env)
     assert report.verdicts["marl_nb.rllib"].answer == "no"
+
+
+def test_a_class_that_is_written_for_both_libraries():
+    class Both(Sound, MultiAgentEnv):
+        def step(self, actions):
+            result = super().step(actions)
+            result[2]["__all__"], result[3]["__all__"] = False, not self.agents
+            return result
+
+    report = check(Both)
+    assert report.findings == [] and report.verdicts["marl_nb.sb3"].answer == "yes"
 
 
 def test_neither_check_nor_the_clinic_starts_ray():

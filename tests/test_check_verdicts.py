@@ -5,13 +5,11 @@ import logging
 import numpy as np
 import pytest
 import supersuit
-from gymnasium import spaces
 from oracle import both_styles, decode, every_case, expected, scripted
-from test_check import BOX, FIELDS, Sound, floats, having, masked, seeing
+from test_check import BOX, DROP, Sound, having, putting, seeing
 
 from marl_nb import check
 from marl_nb.envs.scripted import CASES
-from marl_nb.sb3 import AgentVecEnv
 from marl_nb.wrappers import FixedRoster
 
 ALL_DIE = {"a": "AAAT", "b": "AAAT"}
@@ -120,43 +118,20 @@ def test_our_trainers_take_every_case_unless_deaths_are_hidden(scripts, style):
         assert (bare[trainer].answer, hidden[trainer].answer) == ("yes", "no")
 
 
-WIDE, OPEN = spaces.Box(0, 2, (2,), np.float32), spaces.Box(-np.inf, np.inf, (1,))
-ODD = {
-    "unlike spaces": having(observation_space=lambda s, a: BOX if a == "a" else WIDE),
-    "fields": seeing(FIELDS, {"place": floats(0, 0), "gear": 1}),
-    "a tuple": seeing(spaces.Tuple([BOX]), (floats(0, 0),)),
-    "open actions": having(action_space=lambda s, a: OPEN),
-    "no render_mode": having(render_mode=property()),
-    "no options": having(reset=lambda self, seed=None: Sound.reset(self, seed)),
-    "masks": masked([1, 0]),
-}
-
-
-@pytest.mark.parametrize("make_env", ODD.values(), ids=ODD)
-def test_the_verdicts_on_odd_environments(make_env):
-    from stable_baselines3 import PPO
-
-    def runs(build):
-        try:
-            build().reset()
-        except (AssertionError, AttributeError, NotImplementedError, TypeError, ValueError):
-            return False
-        return True
-
-    def stock():
-        return PPO("MlpPolicy", recipe(make_env(), True), n_steps=32).env
-
-    verdicts = check(make_env).verdicts
-    assert (verdicts["supersuit"].answer != "no") == runs(stock)
-    assert (verdicts["marl_nb.sb3"].answer != "no") == runs(lambda: AgentVecEnv(make_env))
-
-
 def test_black_death_is_never_called_exact():
     verdicts = check(lambda: supersuit.black_death_v3(Sound())).verdicts
     assert [verdict.answer for verdict in verdicts.values()] == ["inexact", "inexact", "no", "no"]
 
 
-def test_with_errors_nothing_is_recommended():
-    report = check(seeing(BOX, floats(2, 2)))
+def test_an_error_counts_only_against_the_tools_that_mind_it():
+    report = check(putting("rewards", "b", DROP))
+    assert [v.answer for v in report.verdicts.values()] == ["inexact", "no", "no", "no"]
+    assert "no entry in rewards" in str(report) and "SharedPPO" in report._repr_html_()
+    report = check(seeing(BOX, np.zeros(2)))
+    assert not report.ok and report.verdicts["marl_nb.sb3"].answer == "yes"
+
+
+def test_an_environment_that_raises_trains_nowhere():
+    report = check(having(observe=lambda self, agent: 1 / 0))
     assert {verdict.answer for verdict in report.verdicts.values()} == {"no"}
-    assert str(report).endswith("no trainer can be relied on.")
+    assert str(report).endswith("Nothing, until the errors are mended.")

@@ -2,51 +2,42 @@
 
 import time
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from marl_nb.core.kinds import EnvFactory, as_parallel, build
-from marl_nb.core.lifecycle import Agent, Lifecycle, LifecycleError, Moment, snapshot
+from pettingzoo import ParallelEnv
+
+from marl_nb.core.audit import UnsoundWrapper
+from marl_nb.core.kinds import EnvFactory, as_parallel, build, layers, unaudited
+from marl_nb.core.lifecycle import Lifecycle, LifecycleError
+from marl_nb.core.turns import TurnView
+from marl_nb.diagnose import trials
 from marl_nb.diagnose.explainer import recognise
 from marl_nb.diagnose.findings import Findings, brief
+from marl_nb.diagnose.habits import Habits
+from marl_nb.diagnose.incentives import note_if_dying_pays
 from marl_nb.diagnose.report import Report
 from marl_nb.diagnose.rllib_subject import RllibSubject, holds_rllib_env
 from marl_nb.diagnose.subject import Subject, Unreadable
-from marl_nb.diagnose.values import fingerprint
-from marl_nb.diagnose.verdicts import Habits, verdicts
+from marl_nb.diagnose.tapes import (
+    TAPED,
+    Outcome,
+    Tape,
+    copied,
+    first_difference,
+    plainly_repeats,
+)
+from marl_nb.diagnose.turn_subject import TurnSubject
+from marl_nb.diagnose.verdicts import Evidence, nobody_can, verdicts
 from marl_nb.diagnose.watcher import Watcher
 from marl_nb.play.collector import STEP_LIMIT
 from marl_nb.play.policies import as_actor
 
-REPLAYED_OF_ENDLESS = 2_000
-"""How many steps of an episode that never ends are played again."""
-
-
-class Outcome(NamedTuple):
-    """What must be the same when a step is played again."""
-
-    observation: dict[Agent, int]
-    reward: Mapping[Agent, float]
-    flag: dict[Agent, bool]
-
-    @classmethod
-    def of(cls, moment: Moment) -> "Outcome":
-        seen = {agent: fingerprint(o) for agent, o in (moment.acting | moment.final).items()}
-        return cls(seen, {a: r for a, r in moment.rewards.items() if r}, moment.ended)
-
-
-@dataclass
-class Tape:
-    """One episode, as far as it was played: enough to play it again."""
-
-    seed: int
-    actions: list[Mapping[Agent, Any]] = field(default_factory=list)
-    outcomes: list[Outcome] = field(default_factory=list)
-    cut_short: bool = False
+NEEDS_NO_MENDING = {"no-possible-agents", "id-reborn", "stray-reward", "dying-pays", "never-ends"}
+MEND_FIRST = "Its episodes cannot be played to their end. Mend the errors first."
 
 
 class _PolicyFailed(Exception):
@@ -62,7 +53,7 @@ def check(
     max_steps: int | None = None,
     seconds: float = 15,
 ) -> Report:
-    """Find the mistakes in a PettingZoo parallel environment or an RLlib `MultiAgentEnv`.
+    """Find the mistakes in a PettingZoo environment or an RLlib `MultiAgentEnv`.
 
     It plays `episodes` episodes, with seeds from `seed` up, and then plays them again to see
     whether they repeat. Actions are random, unless a `policy` is given to reach further.
@@ -97,147 +88,197 @@ class _Examination:
     ) -> None:
         self.make_env, self.policy = make_env, policy
         self.max_steps, self.seconds = max_steps, seconds
-        self.findings, self.habits = Findings(), Habits()
+        self.findings = Findings()
         self.tapes: list[Tape] = []
-        self.subject: Subject | None = None
+        self.evidence: Evidence | None = None
+        self.failure = ""
+        """What stopped an episode. No trainer gets past that."""
+        self.view = as_parallel
         self.closing = ExitStack()
 
     def run(self, seeds: range) -> None:
-        self.subject = subject = self._new_subject(self.findings)
-        deadline = time.monotonic() + self.seconds
-        for seed in seeds:
-            self.tapes.append(tape := Tape(int(seed)))
+        try:
+            evidence = self._play_all(seeds)
+        except UnsoundWrapper as refusal:
+            problem, _, fix = str(refusal).partition(". ")
+            expected = "all that the environment inside it reports"
+            self.findings.add(
+                "unsound-wrapper", refusal.agent, expected, f"this: {problem}", fix=fix
+            )
+            if self.evidence is None:
+                return
+            self.view = unaudited  # as the stock tools see it
+            evidence = self._play_all(seeds)
+        if "leaves" in evidence.habits and not evidence.refusals["supersuit"]:
+            evidence.refusals["supersuit"] = trials.one_step_more(evidence.subject)
+        if "seed" in evidence.subject.takes and self.tapes[0].outcomes:
             with self.noting_failures():
-                self._play(subject, tape, deadline)
-            if tape.cut_short or not tape.outcomes:
-                break
-        if "seed" in subject.takes and self.tapes[0].outcomes:
-            self._check_repeats(subject)
+                self._play_again(evidence)
+        if not self.failure:
+            self._try_the_tools(evidence)
 
     def report(self) -> Report:
-        found, subject = self.findings.sorted(), self.subject
+        found, evidence = self.findings.sorted(), self.evidence
         name = getattr(self.make_env, "__name__", "The environment")
-        if subject is not None:
-            name = type(subject.env.unwrapped).__name__
+        if evidence is not None:
+            core = evidence.subject.made.unwrapped
+            name = type(core).__name__
             if name in ("raw_env", "parallel_env"):  # as PettingZoo calls all its own
-                name = str(subject.env.unwrapped)
-        steps = sum(len(tape.actions) for tape in self.tapes)
-        return Report(name, len(self.tapes), steps, found, verdicts(subject, self.habits, found))
+                name = str(core)
+        if evidence is None or self.failure:
+            answers = nobody_can(self.failure or MEND_FIRST)
+        else:
+            answers = verdicts(evidence, found)
+        return Report(name, len(self.tapes), sum(tape.steps for tape in self.tapes), found, answers)
 
-    def _new_subject(self, findings: Findings) -> Subject:
+    def _make(self) -> Any:
         env = self.make_env()
-        if not holds_rllib_env(env):
-            try:
-                as_parallel(env)
-            except TypeError as error:
-                got = "None" if env is None else f"a {type(env).__name__}"
-                self.findings.add("wrong-kind", None, "a ParallelEnv", got, fix=str(error))
-                raise Unreadable from None
-        self.closing.callback(self._close, env)
-        return (RllibSubject if holds_rllib_env(env) else Subject)(env, findings)
+        if callable(getattr(env, "close", None)) and not isinstance(env, type):
+            self.closing.callback(self._close, env)
+        return env
 
     def _close(self, env: Any) -> None:
         self.findings.seed = self.findings.step = None
-        with self.noting_failures():
+        with self.noting_failures(stops_training=False):
             env.close()
 
-    def _play(self, subject: Subject, tape: Tape, deadline: float) -> None:
-        findings, lifecycle, watcher = self.findings, Lifecycle(subject), Watcher(subject)
+    def _subject(self, env: Any, findings: Findings) -> Subject:
+        if holds_rllib_env(env):
+            return RllibSubject(env, findings)
+        try:
+            view = self.view(env)
+        except TypeError as error:
+            got = "None" if env is None else f"a {type(env).__name__}"
+            self.findings.add("wrong-kind", None, "a ParallelEnv or an AECEnv", got, fix=str(error))
+            raise Unreadable from None
+        if isinstance(view, TurnView):
+            return TurnSubject(env, view, findings)
+        return Subject(env, view, findings)
+
+    def _play_all(self, seeds: range) -> Evidence:
+        subject = self._subject(self._make(), self.findings)
+        self.evidence = evidence = Evidence(subject, Habits(), Watcher(subject))
+        evidence.refusals["supersuit"] = trials.pickling(subject.made)
+        self.tapes, deadline = [], time.monotonic() + self.seconds
+        for seed in seeds:
+            self.tapes.append(tape := Tape(int(seed), TAPED // len(seeds)))
+            go_on = True
+            with self.noting_failures():
+                go_on = self._play(evidence, tape, deadline)
+            if not (go_on and tape.outcomes):
+                break
+        self.findings.seed = self.findings.step = None
+        if isinstance(subject, TurnSubject):
+            subject.referee.note_if_turns_never_pass()
+        return evidence
+
+    def _play(self, evidence: Evidence, tape: Tape, deadline: float) -> bool:
+        """One episode. It returns whether there is time for another."""
+        findings, subject, watcher = self.findings, evidence.subject, evidence.watcher
+        lifecycle = Lifecycle(subject, forgetful=True)
         findings.seed, findings.step = tape.seed, 0
         moment = lifecycle.reset(tape.seed)
-        for agent in subject.possible_agents:  # those who never come must have spaces too
-            subject.observation_space(agent), subject.action_space(agent)
-        act = None
+        if len(self.tapes) == 1:  # those who never come must have spaces too
+            subject.ask_for_all_spaces()
+        act = actions = None
         while True:
-            watcher.see(moment)
+            outcome = Outcome.of(moment)
+            watcher.see(moment, list(outcome.observation.values()))
+            evidence.habits.see(moment, subject, watcher.masked)
+            tape.keep(actions, outcome, moment.over)
             subject.remember(moment)
-            self.habits.see(moment, subject)
-            tape.outcomes.append(Outcome.of(moment))
-            if moment.over or moment.time == self.max_steps or self._give_up(tape, deadline):
-                return
+            if moment.over or moment.time == self.max_steps:
+                return True
+            if self._gives_up(subject, tape, deadline):
+                return False
             try:
                 act = act or as_actor(self.policy, subject, tape.seed)
-                actions = act(watcher.without_bad_masks(moment)) if moment.acting else {}
-                sent = lifecycle.complete(actions)
+                shown = watcher.without_bad_masks(moment) if self.policy is None else moment
+                sent = lifecycle.complete(act(shown) if moment.acting else {})
+                actions = copied(sent)
             except Exception as error:
                 if any(finding.severity == "error" for finding in findings.sorted()):
                     raise Unreadable from error  # it may have been given nonsense
                 raise _PolicyFailed(error) from error
-            tape.actions.append(snapshot(dict(actions)))
-            findings.step = moment.time + 1
+            tape.steps = findings.step = moment.time + 1
             moment = lifecycle.read_step(subject.step(sent))
 
-    def _give_up(self, tape: Tape, deadline: float) -> bool:
-        assert self.subject is not None
-        steps = len(tape.actions)
-        if self.max_steps is None and steps == STEP_LIMIT:
-            expected, got = f"an end within {steps:,} steps", "none"
-            self.findings.add("never-ends", None, expected, got, severity=self.subject.fussy)
-            del tape.outcomes[REPLAYED_OF_ENDLESS:]
-            tape.cut_short = True
-        elif time.monotonic() > deadline:
-            if len(self.tapes) == 1:
-                expected = f"one whole episode in {self.seconds:g} seconds"
-                self.findings.add("out-of-time", None, expected, f"{steps:,} steps and no end")
-            tape.cut_short = True
-        return tape.cut_short
+    def _gives_up(self, subject: Subject, tape: Tape, deadline: float) -> bool:
+        if self.max_steps is None and tape.steps == STEP_LIMIT:
+            expected = f"an end within {tape.steps:,} steps"
+            self.findings.add("never-ends", None, expected, "none", severity=subject.fussy)
+            return True
+        if time.monotonic() <= deadline:
+            return False
+        if len(self.tapes) == 1:
+            expected = f"one whole episode in {self.seconds:g} seconds"
+            self.findings.add("out-of-time", None, expected, f"{tape.steps:,} steps and no end")
+        return True
 
-    def _check_repeats(self, first: Subject) -> None:
+    def _play_again(self, evidence: Evidence) -> None:
         """Play the tapes on a second environment, in another order and after an unseeded reset."""
-        findings = self.findings
-        findings.seed = findings.step = None
-        second = self._new_subject(Findings())
-        if second.env is first.env:
+
+        def another() -> Subject:
+            return self._subject(self._make(), Findings())
+
+        findings, made, difference = self.findings, self._make(), None
+        is_shared = [*layers(made)][-1] is [*layers(evidence.subject.made)][-1]
+        if is_shared:
             findings.add("same-instance", None, "a new environment", "the first one again")
-        with self.noting_failures():
-            second.reset()  # SuperSuit and RLlib both begin so
-        difference = self._first_difference(second, self.tapes[::-1])
+        if holds_rllib_env(made):
+            made = made.unwrapped
+        if not plainly_repeats(unaudited(made), self.tapes[::-1]):
+            second, evidence.needs_seed = another(), True
+            with self.noting_failures(stops_training=False):
+                second.reset()  # SuperSuit and RLlib both begin so
+                evidence.needs_seed = False
+            difference = first_difference(second, self.tapes[::-1], findings)
         if difference is None:
+            note_if_dying_pays(another, self.tapes, findings)
             return
         # If the very same history does repeat, then the history is what mattered.
-        third = self._new_subject(Findings())
-        at_random = third.env is first.env or self._first_difference(third, self.tapes)
+        at_random = is_shared or first_difference(another(), self.tapes, findings)
         findings.seed, findings.step, agent, what = difference
         code = "not-repeatable" if at_random else "reset-incomplete"
-        grave = at_random or findings.step == 0 or what == "flag"
+        grave = at_random or findings.step == 0 or what in ("termination", "truncation")
         expected = f"the same {what} as when this seed was first played"
         findings.add(code, agent, expected, "another", severity="error" if grave else "warning")
+        for tape in self.tapes:
+            tape.is_whole = False  # it says nothing of when the episode ends next time
 
-    def _first_difference(
-        self, subject: Subject, tapes: list[Tape]
-    ) -> tuple[int, int, Agent, str] | None:
-        """The seed, the step, the agent and the kind of value that first came out differently."""
-        for tape in tapes:
-            lifecycle = Lifecycle(subject)
-            for step, before in enumerate(tape.outcomes):
-                self.findings.seed, self.findings.step = tape.seed, step
-                if step == 0:
-                    moment = lifecycle.reset(tape.seed)
-                else:
-                    moment = lifecycle.step(snapshot(tape.actions[step - 1]))
-                subject.remember(moment)
-                old: Any
-                new: Any
-                for what, old, new in zip(Outcome._fields, before, Outcome.of(moment), strict=True):
-                    if old != new:
-                        agent = next(a for a in {**old, **new} if old.get(a) != new.get(a))
-                        return tape.seed, step, agent, what
-        return None
+    def _try_the_tools(self, evidence: Evidence) -> None:
+        """What was mended for the check is not mended for a trainer, so run those as they are."""
+        subject, refusals, habits = evidence.subject, evidence.refusals, evidence.habits
+        mended = [f for f in self.findings.sorted() if f.code not in NEEDS_NO_MENDING]
+        telling = {self.tapes[0].seed, *(finding.seed for finding in mended)}
+        tapes = [tape for tape in self.tapes if tape.seed in telling]
+        if mended:
+            refusals["ours"] = trials.our_collector(self._make(), self.policy, tapes)
+        if "masked late" in habits:
+            refusals["ppo_config"] = trials.late_masks(self.make_env)
+        in_doubt = mended or subject.turn_based or "other keys at first" in habits
+        if isinstance(subject.made, ParallelEnv) and in_doubt and subject.possible_agents:
+            leaves = "leaves" in habits and not subject.turn_based
+            refusal = refusals["supersuit"] or trials.supersuit_rows(self._make(), tapes, leaves)
+            refusals["supersuit"] = refusal
 
     @contextmanager
-    def noting_failures(self) -> Iterator[None]:
+    def noting_failures(self, stops_training: bool = True) -> Iterator[None]:
         """Turn whatever stops an episode into a finding."""
         try:
             yield
         except Unreadable:
-            pass
-        except _PolicyFailed:
+            self.failure = self.failure or (MEND_FIRST if stops_training else "")
+        except (_PolicyFailed, UnsoundWrapper):
             raise
-        except LifecycleError as error:
-            got = f"this: {error}"
-            self.findings.add("lifecycle", error.agent, "a step with one plain meaning", got)
         except Exception as error:
-            self._note_exception(error)
+            if isinstance(error, LifecycleError):
+                got = f"this: {error}"
+                self.findings.add("lifecycle", error.agent, "a step with one plain meaning", got)
+            else:
+                self._note_exception(error)
+            if stops_training:
+                self.failure = self.failure or trials.raised(error)
 
     def _note_exception(self, error: Exception) -> None:
         trace = traceback.TracebackException.from_exception(error)
@@ -260,5 +301,7 @@ class _Examination:
 
 def _is_ours(filename: str) -> bool:
     path = Path(filename)
-    ours = {"checker", "subject", "rllib_subject", "watcher", "lifecycle"}
-    return path.stem == "contextlib" or (path.stem in ours and "marl_nb" in path.parts)
+    return path.stem == "contextlib" or path.parts[-3:-1] in {
+        ("marl_nb", "diagnose"),
+        ("marl_nb", "core"),
+    }

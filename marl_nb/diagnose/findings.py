@@ -72,6 +72,9 @@ class Findings:
         if field and field not in known.fields:
             known.fields.append(field)
 
+    def __bool__(self) -> bool:
+        return bool(self._found)
+
     def sorted(self) -> list[Finding]:
         """Errors first, and otherwise in the order in which they were found."""
         return sorted(self._found.values(), key=lambda finding: finding.severity != "error")

@@ -10,7 +10,7 @@ from marl_nb.diagnose.verdicts import TRAINERS, Verdict
 
 _TONES = {"error": "bad", "warning": "doubtful", "no": "bad", "inexact": "doubtful", "yes": "good"}
 _ANSWERS = {"yes": "yes", "inexact": "it runs, but on wrong data", "no": "no"}
-_MEND_FIRST = "Mend the errors first: until then, no trainer can be relied on."
+_MEND_FIRST = "Nothing, until the errors are mended."
 _QUESTION = "What can train it as it is, going by these episodes?"
 
 
@@ -27,7 +27,7 @@ class Report:
 
     @property
     def errors(self) -> list[Finding]:
-        """The findings that break training, or make it wrong."""
+        """The findings that break some trainer, or make its results wrong or unrepeatable."""
         return [finding for finding in self.findings if finding.severity == "error"]
 
     @property
@@ -48,6 +48,10 @@ class Report:
         played = f"{plural(self.episodes, 'episode')}, {plural(self.steps, 'step')}"
         return f"{self.name}: {' and '.join(counts) or 'nothing found'} ({played})"
 
+    @property
+    def _is_hopeless(self) -> bool:
+        return not self.ok and all(verdict.answer == "no" for verdict in self.verdicts.values())
+
     def __repr__(self) -> str:
         lines = [self.headline]
         for finding in self.findings:
@@ -56,7 +60,7 @@ class Report:
             lines += [f"    {line}" for line in finding.traceback.splitlines()]
             lines.append(paragraph(f"Fix: {finding.fix}", 2))
         lines += ["", _QUESTION]
-        if not self.ok:
+        if self._is_hopeless:
             return "\n".join([*lines, f"  {_MEND_FIRST}"])
         for trainer, verdict in self.verdicts.items():
             lines.append(f"  {TRAINERS[trainer]}: {_ANSWERS[verdict.answer]}")
@@ -67,7 +71,7 @@ class Report:
 
     def _repr_html_(self) -> str:
         parts = [f"<div><b>{escape(self.headline)}</b></div>", *map(finding_html, self.findings)]
-        if not self.ok:
+        if self._is_hopeless:
             parts.append(f"<div>{_QUESTION} {_MEND_FIRST}</div>")
         else:
             parts.append(f'<div style="margin-top:8px">{_QUESTION}</div>')

@@ -1,20 +1,25 @@
 """What RLlib asks of a `MultiAgentEnv`, beyond the rules that every environment follows."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 
-from marl_nb.core.kinds import as_parallel, is_rllib_env
+from marl_nb.core.kinds import is_rllib_env
 from marl_nb.core.lifecycle import STEP_RETURNS, Agent, Moment
+from marl_nb.core.rllib_view import ParallelView
 from marl_nb.diagnose.findings import Findings, brief, described
 from marl_nb.diagnose.subject import Parts, Subject, Unreadable
 
 
 def holds_rllib_env(env: Any) -> bool:
-    """Whether `env` is a `MultiAgentEnv`, bare or in Gymnasium wrappers."""
+    """Whether `env` is a `MultiAgentEnv`, bare or in Gymnasium wrappers, and no `ParallelEnv`."""
+    if isinstance(env, ParallelEnv):
+        return False
     return isinstance(env, gymnasium.Env) and is_rllib_env(env.unwrapped)
 
 
@@ -26,15 +31,21 @@ class RllibSubject(Subject):
 
     def __init__(self, env: Any, findings: Findings) -> None:
         self.core = env.unwrapped
-        super().__init__(_playable(env, findings), findings)
-        self._view = as_parallel(self.core)
+        super().__init__(env, _playable(env, findings), findings)
+        self._view = ParallelView(self.core)
         self._view.env = self._relay = _Relay()
-        self._living: set[Agent] = set()
-        self._has_acted: set[Agent] = set()
         self._all: dict[str, dict[Agent, bool]] = {}
 
+    @cached_property
+    def _declarer(self) -> Any:
+        return self.env
+
+    @property
+    def _living(self) -> set[Agent]:
+        return set(self.moment.living if self.moment else ())
+
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, ...]:
-        self._living, self._has_acted, self._steps = set(), set(), 0
+        self._steps = 0
         self._died: list[Agent] = []
         self._relay.result = super().reset(seed, options)
         return self._viewed(self._view.reset())
@@ -47,22 +58,21 @@ class RllibSubject(Subject):
         return self._viewed(self._view.step(actions))
 
     def remember(self, moment: Moment) -> None:
+        lived = self.moment.living if self.moment else ()
         super().remember(moment)
-        if self._living and self._living.issubset(moment.ended) and not moment.over:
+        if lived and moment.ended.keys() >= set(lived) and not moment.over:
             expected = "__all__ to be true when the last living agent finishes"
             self.findings.add("all-never-true", None, expected, "False")
             if not moment.acting:
                 raise Unreadable
-        self._living = self._living.difference(moment.ended).union(moment.acting)
-        self._has_acted.update(moment.acting)
 
     def _check_time_limit(self, parts: Parts) -> None:
         """If every agent has a flag of its own and one ever died, RLlib terminates them all."""
         died = [agent for agent, flag in parts["terminations"].items() if flag]
         self._died = self._died or died
-        survivors = self._living.difference(died)
         at_limit = self._all["truncations"]["__all__"] and not self._all["terminations"]["__all__"]
-        if at_limit and self._died and survivors and all(map(parts["truncations"].get, survivors)):
+        survivors = self._living.difference(died) if at_limit and self._died else ()
+        if survivors and all(map(parts["truncations"].get, survivors)):
             expected = "only truncateds['__all__'] at the time limit"
             got = f"a flag for every agent too, in an episode in which {self._died[0]!r} died"
             agent = next(agent for agent in parts["truncations"] if agent in survivors)
@@ -80,9 +90,6 @@ class RllibSubject(Subject):
 
     def _is_known(self, key: Agent) -> bool:
         return key in self._roster or not self._roster
-
-    def _listed_by_env(self) -> dict[Agent, None]:
-        return {}  # whoever has an observation acts, whatever env.agents says
 
     def _ask_for_space(self, method: str, agent: Agent) -> Any:
         by_agent, single = getattr(self.core, method + "s"), getattr(self.core, method)
@@ -105,7 +112,7 @@ class RllibSubject(Subject):
     def _read_special_keys(self, parts: Parts) -> None:
         if self._steps <= 1:
             self._pre_check(parts)
-        if "terminations" in self._given and "__all__" not in parts["terminations"]:
+        if "terminations" in self.given and "__all__" not in parts["terminations"]:
             got = f"the keys {brief(list(parts['terminations']))}"
             self.findings.add("all-missing", None, "'__all__' in terminateds", got)
             ends = {a for n in STEP_RETURNS[2:4] for a, flag in parts[n].items() if flag is True}
@@ -133,14 +140,14 @@ class RllibSubject(Subject):
                     self.findings.add("not-in-agents", key, expected, f"{brief(key)} in {name}")
 
     def _drop_finished(self, parts: Parts) -> None:
-        for agent in self.finished & self._has_acted:
-            for name in ("observations", "rewards", "infos"):
-                if (value := parts[name].pop(agent, None)) is not None:
+        for name in ("observations", "rewards", "infos"):
+            for agent in [agent for agent in parts[name] if agent in self.ended]:
+                if (value := parts[name].pop(agent)) is not None:
                     expected, got = "nothing more for it", f"{brief(value)} in {name}"
                     self.findings.add("data-for-finished-agent", agent, expected, got)
 
-    def _read_agents(self, parts: Parts) -> None:
-        self.agents = []  # the view works them out
+    def _read_agents(self) -> None:
+        self.agents = []  # whoever has an observation acts, and the view works that out
 
 
 class _Relay:

@@ -1,6 +1,8 @@
-"""Rules about single values: does an observation fit its space, and a mask its actions?"""
+"""Whether an observation is in its space, and if not, how. `core` says what a trainer accepts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ from marl_nb.diagnose.catalogue import Severity
 from marl_nb.diagnose.findings import brief, described
 
 
-class Misfit(NamedTuple):
+class Flaw(NamedTuple):
     """One way in which an observation does not fit."""
 
     code: str
@@ -20,55 +22,92 @@ class Misfit(NamedTuple):
     severity: Severity | None = None
 
 
-def misfits(value: Any, space: spaces.Space[Any], name: str = "observation") -> Iterator[Misfit]:
+LARGE = 2048
+"""From this many entries on, as in an image, other ways to compare and to hash are quicker."""
+
+_FORM = attrgetter("dtype", "shape")
+
+
+def screen(space: spaces.Space[Any]) -> Callable[[list[Any]], bool]:
+    """A quick test that many values have no `flaws`. It may fail values that have none."""
+    if isinstance(space, spaces.Dict):
+        keys, parts = set(space), {key: screen(part) for key, part in space.items()}
+        return lambda values: (
+            all(type(value) is dict and value.keys() == keys for value in values)
+            and all(fits([value[key] for value in values]) for key, fits in parts.items())
+        )
+    if isinstance(space, spaces.Discrete):
+        allowed = range(space.start, space.start + space.n)
+        return lambda values: all(type(value) is int and value in allowed for value in values)
+    if not isinstance(space, (spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)):
+        return lambda values: False
+    low, high = map(np.nan_to_num, _bounds(space))  # finite, so that NaN and infinity fail
+    form, is_large = {_FORM(space)}, low.size > LARGE
+    floor, ceiling = (low.max(), high.min()) if low.size else (0, 0)
+
+    def fits(values: list[Any]) -> bool:
+        if set(map(type, values)) != {np.ndarray} or set(map(_FORM, values)) != form:
+            return False
+        array = np.array(values)
+        if is_large and floor <= array.min() and array.max() <= ceiling:
+            return True
+        return np.count_nonzero(low <= array) == array.size == np.count_nonzero(array <= high)
+
+    return fits
+
+
+def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(space, spaces.Box):
+        return space.low, space.high
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start, space.start + space.nvec - 1
+    return np.zeros(space.shape, int), np.ones(space.shape, int)
+
+
+def flaws(value: Any, space: spaces.Space[Any], name: str = "observation") -> Iterator[Flaw]:
     """Every way in which `value` is not in `space`. `name` grows as fields are entered."""
     if isinstance(space, (spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)):
-        yield from _array_misfits(value, space, name)
+        yield from _array_flaws(value, space, name)
     elif isinstance(space, spaces.Discrete):
         if np.shape(value) != () or np.asarray(value).dtype.kind not in "iub":
-            yield Misfit("observation-type", name, f"{name} to be an int", described(value))
+            yield Flaw("observation-type", name, f"{name} to be an int", described(value))
         elif not 0 <= int(value) - int(space.start) < int(space.n):
-            yield Misfit("observation-bounds", name, f"{name} in {space}", brief(value))
+            yield Flaw("observation-bounds", name, f"{name} in {space}", brief(value))
     elif isinstance(space, spaces.Dict):
         expected = f"{name} to be a dict with the fields {list(space)}"
         if not isinstance(value, Mapping):
-            yield Misfit("observation-type", name, expected, described(value))
+            yield Flaw("observation-type", name, expected, described(value))
             return
         if value.keys() != space.keys():
-            yield Misfit("observation-type", name, expected, f"the fields {list(value)}")
+            yield Flaw("observation-type", name, expected, f"the fields {list(value)}")
         for key in (key for key in space if key in value):
-            yield from misfits(value[key], space[key], f"{name}[{key!r}]")
+            yield from flaws(value[key], space[key], f"{name}[{key!r}]")
     elif isinstance(space, spaces.Tuple):
         if not isinstance(value, (tuple, list, np.ndarray)) or len(value) != len(space):
             expected = f"{name} to be a tuple of {len(space)}"
-            yield Misfit("observation-type", name, expected, described(value))
+            yield Flaw("observation-type", name, expected, described(value))
             return
         for index, part in enumerate(value):
-            yield from misfits(part, space[index], f"{name}[{index}]")
+            yield from flaws(part, space[index], f"{name}[{index}]")
     elif not space.contains(value):
-        yield Misfit("observation-bounds", name, f"{name} in {space}", described(value))
+        yield Flaw("observation-bounds", name, f"{name} in {space}", described(value))
 
 
-def _array_misfits(value: Any, space: Any, name: str) -> Iterator[Misfit]:
+def _array_flaws(value: Any, space: Any, name: str) -> Iterator[Flaw]:
     if not isinstance(value, (np.ndarray, np.generic)) or value.dtype.kind not in "biuf":
         got = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else described(value)
-        yield Misfit("observation-type", name, f"{name} to be a NumPy array of numbers", got)
+        yield Flaw("observation-type", name, f"{name} to be a NumPy array of numbers", got)
         return
     is_box = isinstance(space, spaces.Box)
     if value.dtype != space.dtype and (is_box or value.dtype.kind == "f"):
         severity: Severity = "warning" if np.can_cast(value.dtype, space.dtype) else "error"
         expected = f"{name} to be {space.dtype}"
-        yield Misfit("observation-dtype", name, expected, str(value.dtype), severity)
+        yield Flaw("observation-dtype", name, expected, str(value.dtype), severity)
     if value.shape != space.shape:
         expected = f"{name} to have shape {space.shape}"
-        yield Misfit("observation-shape", name, expected, f"shape {value.shape}")
+        yield Flaw("observation-shape", name, expected, f"shape {value.shape}")
         return
-    if is_box:
-        low, high = space.low, space.high
-    elif isinstance(space, spaces.MultiDiscrete):
-        low, high = space.start, space.start + space.nvec - 1
-    else:
-        low, high = np.zeros(space.shape, int), np.ones(space.shape, int)
+    low, high = _bounds(space)
     if value.dtype != space.dtype and space.dtype.kind == "f":
         with np.errstate(over="ignore"):  # round as the bounds were rounded
             value = value.astype(space.dtype)
@@ -84,28 +123,7 @@ def _array_misfits(value: Any, space: Any, name: str) -> Iterator[Misfit]:
             index = np.unravel_index(np.argmax(wrong), value.shape)
             entry = f"{name}[{', '.join(map(str, index))}]" if index else name
             expected = f"{entry} to be a number from {low[index]!s} to {high[index]!s}"
-            yield Misfit(code, name, expected, str(value[index]))
-
-
-def mask_misfit(mask: Any, space: spaces.Space[Any]) -> tuple[str, str] | None:
-    """What was expected and what came, if no action can be drawn with `mask`."""
-    if isinstance(space, spaces.Discrete):
-        sizes = np.array([space.n])
-    elif isinstance(space, spaces.MultiDiscrete):
-        sizes = space.nvec.ravel()
-        mask = np.hstack(mask) if isinstance(mask, (tuple, list)) and mask else mask
-    else:
-        return None
-    mask = np.asarray(mask)
-    if sizes.size > 1:
-        mask = mask.ravel()
-    if mask.shape != (sizes.sum(),):
-        return f"a mask of shape ({sizes.sum()},)", f"shape {mask.shape}"
-    if not ((mask == 0) | (mask == 1)).all():
-        return "a mask of zeros and ones", brief(mask.tolist())
-    if not np.add.reduceat(mask.astype(int), np.cumsum(sizes) - sizes).all():
-        return "a mask that allows some action", brief(mask.tolist())
-    return None
+            yield Flaw(code, name, expected, str(value[index]))
 
 
 def one_number(value: Any) -> float:
@@ -116,11 +134,30 @@ def one_number(value: Any) -> float:
     return float(items[0]) if hasattr(items[0], "__float__") else np.nan
 
 
+def fingerprints(values: Collection[Any]) -> list[int]:
+    """The `fingerprint` of each."""
+    return [
+        hash(value.tobytes())
+        if type(value) is np.ndarray and value.size <= LARGE and not value.dtype.hasobject
+        else fingerprint(value)
+        for value in values
+    ]
+
+
+@lru_cache(maxsize=8)
+def _weights(count: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(2**63, size=count, dtype=np.uint64) * 2 + 1
+
+
 def fingerprint(value: Any) -> int:
     """A number that changes when the contents of an observation do."""
-    if isinstance(value, np.ndarray) and value.dtype != object:
-        return hash(value.tobytes())
-    if isinstance(value, Mapping):
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        if value.size <= LARGE:
+            return hash(value.tobytes())
+        data = np.ascontiguousarray(value).ravel().view(np.uint8)
+        words = np.frombuffer(data, np.uint64, len(data) // 8)
+        return hash((int(words @ _weights(len(words))), data[-8:].tobytes()))
+    if type(value) is dict or isinstance(value, Mapping):
         return hash(frozenset((key, fingerprint(part)) for key, part in value.items()))
     if isinstance(value, (tuple, list)):
         return hash(tuple(map(fingerprint, value)))

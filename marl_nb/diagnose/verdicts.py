@@ -1,16 +1,23 @@
-"""What can train an environment as it is, going by what its agents were seen to do."""
+"""What can train an environment as it is. Each of the four tools is judged by itself."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, Literal
 
+import numpy as np
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 
+from marl_nb.core.codec import Codec, Spaces
 from marl_nb.core.kinds import death_hider
-from marl_nb.core.lifecycle import Agent, Moment
+from marl_nb.core.spaces import check_sb3_spaces
+from marl_nb.diagnose.catalogue import RULES
 from marl_nb.diagnose.findings import Finding, brief
+from marl_nb.diagnose.habits import Habits
 from marl_nb.diagnose.subject import Subject
-from marl_nb.diagnose.watcher import flagged
+from marl_nb.diagnose.turn_subject import TurnSubject
+from marl_nb.diagnose.watcher import Watcher
 
 TRAINERS = {
     "supersuit": "SB3's PPO, through the SuperSuit recipe",
@@ -21,6 +28,20 @@ TRAINERS = {
 
 Answer = Literal["yes", "inexact", "no"]
 Reasons = Iterator[tuple[Answer, str]]
+Found = dict[str, Finding]
+
+# What findings do to a tool, where that cannot be had by running it or asking its rules.
+STOP_ALL = "agents-list all-never-true"
+STOP_SB3 = "space-type observation-not-finite reward-value"
+MISLEAD_SB3 = "missing-reward unsound-wrapper"
+STOP_RLLIB = """step-returns space-type observation-shape missing-reward data-for-finished-agent
+    all-missing not-in-agents space-keys no-last-observation reset-arguments no-last-turn"""
+STOP_RLLIB_IF_ERRORS = "space-not-method gymnasium-wrapper flag-type"
+STOP_RLLIB_AT_FIRST = "reward-type flag-type info-type"  # only its pre-check minds
+MISLEAD_RLLIB = "unsound-wrapper cut-off-read-as-death"
+
+RLLIB_IMAGES = {(size, size) for size in (10, 42, 64, 84, 96)}
+SB3_SMALLEST_IMAGE = 36
 
 
 @dataclass(frozen=True)
@@ -32,77 +53,83 @@ class Verdict:
     reasons: list[str]
 
 
-class Habits(dict[str, str]):
-    """What agents were seen to do, each with its first example, such as "'b' at step 3"."""
+@dataclass
+class Evidence:
+    """All that the episodes showed, beside the findings."""
 
-    def see(self, moment: Moment, subject: Subject) -> None:
-        """Note what happens at this moment."""
-        listed = set(moment.agents)
-        if moment.time == 0:
-            self._founders = listed
-            self._dead: list[Agent] = []
-            self._ended: set[Agent] = set()
-        seen: dict[str, Any] = {
-            "absent at reset": moment.time == 0
-            and [a for a in subject.possible_agents if a not in listed],
-            "joins": [a for a in moment.agents if a not in self._founders],
-            "reborn": [a for a in moment.acting if a in self._ended],
-            "inactive": moment.inactive,
-            "masked": [a for a in moment.acting if moment.mask(a) is not None],
-        }
-        self._ended.update(moment.ended)
-        self._dead += [agent for agent, terminated in moment.ended.items() if terminated]
-        if moment.over:
-            cut_off = [agent for agent, terminated in moment.ended.items() if not terminated]
-            told = {a for a, info in moment.infos.items() if info.get("TimeLimit.truncated")}
-            seen["time limit"] = [agent for agent in cut_off if agent not in told]  # SB3's key
-            seen["death and time limit"] = self._dead and cut_off
-            seen["cut off unseen"] = [a for a in cut_off if subject.lacks("observations", a)]
-            seen["placeholder left"] = [
-                a for a in moment.ended if a in moment.terminations and not flagged(a, moment)
-            ]
-        else:
-            seen["kept"] = [a for a in moment.ended if a in listed]
-            seen["leaves"] = [a for a in subject.possible_agents if a not in listed]
-            seen["out of order"] = moment.agents != subject.possible_agents and moment.agents
-            if not listed.difference(moment.ended):
-                self.setdefault("nobody here", f"step {moment.time}")
-        for habit, agents in seen.items():
-            if agents and habit not in self:
-                self[habit] = f"{brief(agents[0])} at step {moment.time}"
+    subject: Subject
+    habits: Habits
+    watcher: Watcher
+    needs_seed: bool = False
+    """Whether a first reset fails without one."""
+    refusals: dict[str, str] = field(default_factory=dict)
+    """What stopped "ours", "ppo_config" and "supersuit" when they were tried."""
+
+    def spaces(self, kind: str) -> list[Any]:
+        """The different "observation" or "action" spaces."""
+        return list(self.subject.spaces_seen[f"{kind}_space"].values())
+
+    @property
+    def differ(self) -> list[str]:
+        """The kinds of space in which the agents differ."""
+        return [kind for kind in ("observation", "action") if len(self.spaces(kind)) > 1]
 
 
-def verdicts(subject: Subject | None, habits: Habits, found: list[Finding]) -> dict[str, Verdict]:
+def nobody_can(reason: str) -> dict[str, Verdict]:
+    """The verdicts on an environment that cannot even be played."""
+    return {trainer: Verdict("no", [reason]) for trainer in TRAINERS}
+
+
+def verdicts(evidence: Evidence, findings: list[Finding]) -> dict[str, Verdict]:
     """A verdict for each of `TRAINERS`."""
-    if subject is None or any(finding.severity == "error" for finding in found):
-        return {trainer: Verdict("no", ["Mend the errors first."]) for trainer in TRAINERS}
-    codes = {finding.code for finding in found}
-    result = {}
+    found, result = {finding.code: finding for finding in findings}, {}
     for trainer, rules in zip(TRAINERS, (_supersuit, _rllib, _our_sb3, _our_rllib), strict=True):
-        reasons = list(rules(subject, habits, codes))
+        reasons = [*_every_tool(evidence, found), *rules(evidence, found)]
         answers = {answer for answer, _ in reasons}
         worst: Answer = "no" if "no" in answers else "inexact" if "inexact" in answers else "yes"
         shown = [why for answer, why in reasons if worst != "no" or answer == "no"]
-        result[trainer] = Verdict(worst, shown)
+        result[trainer] = Verdict(worst, list(dict.fromkeys(shown)))
     return result
 
 
-def _supersuit(subject: Subject, habits: Habits, codes: set[str]) -> Reasons:
+def _because(answer: Answer, codes: str, found: Found) -> Reasons:
+    for code in codes.split():
+        if code in found:
+            yield answer, f"{RULES[code].title}: see {code}, above."
+
+
+def _errors(found: Found) -> Found:
+    return {code: finding for code, finding in found.items() if finding.severity == "error"}
+
+
+def _every_tool(seen: Evidence, found: Found) -> Reasons:
+    yield from _because("no", STOP_ALL, found)
+    yield from _because("no", "shared-agents-list", _errors(found))
+    if isinstance(seen.subject, TurnSubject) and seen.subject.referee.loses_rewards:
+        yield "inexact", "It learns from what `last()` gives, and those rewards are wrong."
+
+
+def _supersuit(seen: Evidence, found: Found) -> Reasons:
     """`black_death_v3` if anyone leaves, then `pettingzoo_env_to_vec_env_v1` and a concat."""
-    if subject.is_rllib:
-        yield "no", "It takes only PettingZoo environments."
+    if not isinstance(seen.subject.made, ParallelEnv):
+        yield "no", "It takes only PettingZoo's parallel environments."
         return
-    yield from _both_stock_tools(subject, habits, codes)
-    yield from _one_network(subject)
+    reasons = [*_both_stock_tools(seen, found), *_sb3(seen), *_stock_sb3(seen, found)]
+    reasons += _rows(seen) if not seen.subject.turn_based else ()
+    yield from reasons
+    if (refusal := seen.refusals["supersuit"]) and all(answer != "no" for answer, _ in reasons):
+        yield "no", refusal
+
+
+def _rows(seen: Evidence) -> Reasons:
+    """What SuperSuit's vector environment asks."""
+    subject, habits = seen.subject, seen.habits
     if not subject.possible_agents:
         yield "no", "It makes one row for each of `possible_agents`, and there are none."
-    if not hasattr(subject.env, "metadata") or not hasattr(subject.env.unwrapped, "render_mode"):
-        yield (
-            "no",
-            "It reads `metadata` and `render_mode`. Set both, to `{}` and `None` if need be.",
-        )
-    if "missing-info" in codes and "leaves" not in habits:
-        yield "no", "It writes into each agent's info at the end of an episode."
+    if not hasattr(subject.made, "metadata") or not hasattr(subject.made.unwrapped, "render_mode"):
+        yield "no", "It reads `metadata` and `render_mode`. Set them, to `{}` and `None`."
+    if (at := habits.get("no last info")) and "leaves" not in habits:
+        yield "no", f"It writes into an info for each of the last observations ({at})."
     if at := habits.get("absent at reset"):
         yield "no", (
             f'An agent is not there at reset ({at}), which raises "environment has agent death" '
@@ -113,7 +140,7 @@ def _supersuit(subject: Subject, habits: Habits, codes: set[str]) -> Reasons:
     if at := habits.get("nobody here"):
         yield "no", f"It ends the episode when nobody is here ({at})."
     if at := habits.get("leaves"):
-        if not all(isinstance(s, spaces.Box) for s in _spaces(subject, "observation")):
+        if not all(isinstance(s, spaces.Box) for s in seen.spaces("observation")):
             yield "no", "Agents leave, and `black_death_v3` takes only `Box` observations."
         yield "inexact", (
             f"An agent leaves ({at}), so it needs `black_death_v3`, which trains on zeros in its "
@@ -121,34 +148,65 @@ def _supersuit(subject: Subject, habits: Habits, codes: set[str]) -> Reasons:
         )  # fmt: skip
     elif at := habits.get("kept"):
         yield "inexact", f"It goes on training a finished agent that stays listed ({at})."
+    if at := habits.get("paid after death"):
+        yield (
+            "inexact",
+            f"Pay after death ({at}) reaches the last decision only through those rows.",
+        )
     if at := habits.get("time limit"):
         yield "inexact", f"It counts the time limit as a death ({at})."
 
 
-def _rllib(subject: Subject, habits: Habits, codes: set[str]) -> Reasons:
-    """`ParallelPettingZooEnv`, or no adapter at all for a `MultiAgentEnv`."""
-    observation_spaces = _spaces(subject, "observation")
-    if not all(isinstance(s, spaces.Box) and len(s.shape) == 1 for s in observation_spaces):
-        yield (
-            "yes",
-            "Observations are not flat vectors, so it needs a connector or a module for them.",
-        )
-    yield from _separate_policies(subject, "policy_mapping_fn")
-    if subject.is_rllib:
-        if "cut-off-read-as-death" in codes:
-            yield "inexact", "Once any agent has died, it counts the time limit as a death too."
-        if "masked" in habits:
+def _stock_sb3(seen: Evidence, found: Found) -> Reasons:
+    """What stock PPO minds, and `SharedPPO` does not."""
+    yield from _because("no", STOP_SB3, found)
+    yield from _because("inexact", MISLEAD_SB3, found)
+    for space in seen.spaces("observation")[:1]:
+        for part in space.values() if isinstance(space, spaces.Dict) else [space]:
+            board = isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim != 1
+            scalar = isinstance(part, spaces.Box) and not part.shape
+            if (
+                board
+                or scalar
+                or isinstance(part, spaces.Tuple)
+                or np.any(getattr(part, "start", 0))
+            ):
+                yield "no", f"Stock SB3 cannot read observations in {part}. Make them a flat `Box`."
+    for space in seen.spaces("action")[:1]:
+        if isinstance(space, (spaces.Box, spaces.MultiBinary)) and space.dtype.kind != "f":
             yield (
-                "yes",
-                "Its default module ignores action masks, so it needs one that applies them.",
+                "no",
+                f"SuperSuit cannot turn SB3's actions into {space.dtype}. Use a `MultiDiscrete`.",
             )
+        elif np.any(getattr(space, "start", 0)):
+            yield "inexact", "Stock SB3 counts actions from 0, whatever their space's `start`."
+    if (misfit := seen.watcher.misfits.get("sb3")) and "observation-not-finite" not in found:
+        yield "no", misfit
+
+
+def _rllib(seen: Evidence, found: Found) -> Reasons:
+    """`ParallelPettingZooEnv`, `PettingZooEnv`, or no adapter at all for a `MultiAgentEnv`."""
+    subject, habits = seen.subject, seen.habits
+    yield from _rllib_on_findings(seen, found)
+    yield from _default_module(seen)
+    yield from _separate_policies(seen, "policy_mapping_fn")
+    if subject.is_rllib:
+        yield from _because("no", "unknown-agent", found)
+        yield from _ignores_masks(habits)
         return
-    yield from _both_stock_tools(subject, habits, codes)
-    if codes & {"reward-type", "flag-type", "unknown-agent"}:
-        yield "no", "Its pre-check refuses the values or the keys that are warned of above."
+    yield from _both_stock_tools(seen, found)
     if at := habits.get("joins"):
         yield "no", f"It has no space for an agent that joins after the reset ({at})."
-    if at := habits.get("reborn") or habits.get("kept"):
+    elif at := habits.get("other keys at first") or habits.get("odd infos at first"):
+        yield "no", (
+            f"Its pre-check refuses a key that is no agent's ({at}). Shared infos go in a dict "
+            'under `"__common__"`.'
+        )  # fmt: skip
+    elif at := habits.get("observed unlisted"):
+        yield "no", f"It takes every key of the observations for an agent that acts ({at})."
+    if at := habits.get("paid after death"):
+        yield "no", f"It raises at pay after death ({at}), which our trainers learn from."
+    elif at := habits.get("heard when finished"):
         yield "no", f"It raises when it hears of an agent again after its life ended ({at})."
     if at := habits.get("nobody here"):
         yield "no", f"It ends the episode when nobody is here ({at})."
@@ -158,71 +216,154 @@ def _rllib(subject: Subject, habits: Habits, codes: set[str]) -> Reasons:
         yield "inexact", f"Once any agent has died, it counts the time limit as a death too ({at})."
 
 
-def _both_stock_tools(subject: Subject, habits: Habits, codes: set[str]) -> Reasons:
-    if "black" in (death_hider(subject.env) or "").lower():
+def _rllib_on_findings(seen: Evidence, found: Found) -> Reasons:
+    early = {code: finding for code, finding in found.items() if (finding.step or 0) <= 1}
+    yield from _because("no", STOP_RLLIB, found)
+    yield from _because("no", STOP_RLLIB_IF_ERRORS, _errors(found))
+    yield from _because("no", STOP_RLLIB_AT_FIRST, early)
+    yield from _because("inexact", MISLEAD_RLLIB, found)
+    yield from _because(
+        "no" if seen.subject.turn_based else "inexact", "missing-observation", found
+    )
+    for code, finding in found.items():
+        match code, finding.got:
+            case "reward-value", "nan" | "inf" | "-inf":
+                yield "inexact", "It skips, without a word, every update that such a reward spoils."
+            case "observation-not-finite", "inf" | "-inf":
+                yield from _because("inexact", code, found)
+            case "observation-dtype", "float32" | "float64":
+                pass
+            case "reset-returns", "None" if finding.expected.startswith("infos"):
+                pass
+            case "observation-type", _ if not seen.watcher.misfits:
+                pass
+            case "reward-type", got if got.startswith("the bool"):
+                pass
+            case (
+                "reward-value" | "reward-type" | "reset-returns" | "observation-type"
+                | "observation-dtype" | "observation-not-finite"
+            ), _:  # fmt: skip
+                yield from _because("no", code, found)
+
+
+def _default_module(seen: Evidence) -> Reasons:
+    """What RLlib's default network asks of the spaces."""
+    for space in seen.spaces("observation"):
+        is_box = isinstance(space, spaces.Box)
+        image = is_box and len(space.shape) == 3 and space.shape[:2] in RLLIB_IMAGES
+        if not is_box or not (image or len(space.shape) == 1):
+            yield "no", f"Its default network cannot read {_short(space)}. Give it a flat `Box`."
+        elif space.dtype not in (np.float32, np.float64):
+            yield "no", f"Its default network needs float32 observations, not {space.dtype}."
+    for space in seen.spaces("action"):
+        for part in _leaves(space):
+            real = isinstance(part, spaces.Box) and part.dtype.kind == "f"
+            flat = (real or isinstance(part, spaces.MultiDiscrete)) and len(part.shape) == 1
+            if not (flat or isinstance(part, spaces.Discrete)):
+                yield "no", f"Its default network cannot act in {_short(part)}."
+            elif np.any(getattr(part, "start", 0)):
+                yield "inexact", "It counts actions from 0, whatever their space's `start`."
+
+
+def _leaves(space: Any) -> list[Any]:
+    if not isinstance(space, (spaces.Dict, spaces.Tuple)):
+        return [space]
+    parts = space.values() if isinstance(space, spaces.Dict) else space
+    return [leaf for part in parts for leaf in _leaves(part)]
+
+
+def _short(space: Any) -> str:
+    shape = f" of shape {space.shape}" if space.shape else ""
+    return f"a `{type(space).__name__}`{shape}"
+
+
+def _both_stock_tools(seen: Evidence, found: Found) -> Reasons:
+    subject = seen.subject
+    if subject.turn_based and isinstance(subject.made, ParallelEnv):
+        yield "inexact", "It learns from everyone's action on every turn, although one moves."
+    if "black" in (death_hider(subject.made) or "").lower():
         yield "inexact", "Black death hides every death, and its zeros are trained on as if real."
-    if "reset-arguments" in codes:
-        yield "no", "It calls `reset` with `options`."
-    if at := habits.get("inactive"):
+    if "reset-arguments" in found:
+        yield "no", "It calls `reset` with `seed` and `options`."
+    if seen.needs_seed:
+        yield "no", "Its first `reset` has no seed."
+    if at := seen.habits.get("inactive"):
         yield "inexact", (
             f"It ignores `active`, and trains on a dormant agent's placeholder ({at}). "
             "A placeholder that holds NaN will crash it."
         )  # fmt: skip
+    yield from _ignores_masks(seen.habits)
+
+
+def _ignores_masks(habits: Habits) -> Reasons:
     if "masked" in habits:
         yield "inexact", "It ignores the action masks, and sends forbidden actions."
 
 
-def _our_sb3(subject: Subject, habits: Habits, codes: set[str]) -> Reasons:
-    yield from _both_of_ours(subject, codes)
-    yield from _one_network(subject)
+def _our_sb3(seen: Evidence, found: Found) -> Reasons:
+    yield from _both_of_ours(seen, found, "sb3")
+    yield from _sb3(seen)
 
 
-def _our_rllib(subject: Subject, habits: Habits, codes: set[str]) -> Reasons:
-    yield from _both_of_ours(subject, codes)
-    yield from _separate_policies(subject, "policy_of")
-    if not all(space.is_np_flattenable for space in _spaces(subject, "observation")):
-        yield "no", "It needs observations of a fixed size."
+def _our_rllib(seen: Evidence, found: Found) -> Reasons:
+    yield from _both_of_ours(seen, found, "rllib")
+    yield from _separate_policies(seen, "policy_of")
+    if refusal := seen.refusals.get("ppo_config"):
+        yield "no", refusal
+    declared = seen.subject.spaces_seen["observation_space"].items()
+    for (agent, observations), actions in product(declared, seen.spaces("action")):
+        try:
+            Codec(Spaces(observations, actions), agent, "masked" in seen.habits)
+        except (TypeError, ValueError) as refusal:
+            yield "no", str(refusal)
 
 
-def _both_of_ours(subject: Subject, codes: set[str]) -> Reasons:
-    if wrapper := death_hider(subject.env):
+def _both_of_ours(seen: Evidence, found: Found, library: str) -> Reasons:
+    if wrapper := death_hider(seen.subject.made):
         yield "no", f"`{wrapper}` hides deaths. Take it off: this trainer does not need it."
-    if "gymnasium-wrapper" in codes:
-        yield "no", "Take the Gymnasium wrapper off."
-    if "same-instance" in codes:
-        yield "no", "It needs a new environment from each call of `make_env`."
+    yield from _because("no", "same-instance unsound-wrapper action-mask", found)
+    if refusal := seen.refusals.get("ours") or seen.watcher.misfits.get(library):
+        yield "no", refusal
+    elif not seen.subject.is_rllib:
+        yield from _because("no", "space-type", found)
 
 
-def _one_network(subject: Subject) -> Reasons:
-    """What SB3's PPO asks of the spaces."""
-    arrays = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-    pads = {"observation": "PadObservationsParallelV1", "action": "PadActionSpaceParallelV1"}
-    for kind, wrapper in pads.items():
-        if len(_spaces(subject, kind)) > 1:
-            yield (
-                "no",
-                f"The agents' {kind} spaces differ. Pad them, with PettingZoo's `{wrapper}`.",
-            )
-    for space in _spaces(subject, "observation")[:1]:
-        parts = space.values() if isinstance(space, spaces.Dict) else [space]
-        if not all(isinstance(part, arrays) for part in parts):
-            yield "no", "SB3 reads only arrays and ints, or one flat `Dict` of them."
-    for space in _spaces(subject, "action")[:1]:
-        if (
-            not isinstance(space, arrays)
-            or isinstance(space, spaces.Box)
-            and not space.is_bounded()
-        ):
-            yield "no", "SB3 needs discrete actions, or a `Box` with finite bounds."
+def _sb3(seen: Evidence) -> Reasons:
+    """What one SB3 network asks of the spaces."""
+    if kinds := seen.differ:
+        advice = "Give each kind of agent its own network, with `marl_nb.sb3.Teams`."
+        if all(_can_be_padded(seen.spaces(kind)) for kind in kinds) and "masked" not in seen.habits:
+            suffix = "V1" if seen.subject.turn_based else "ParallelV1"
+            names = {"observation": "PadObservations", "action": "PadActionSpace"}
+            wrappers = " and ".join(f"`{names[kind]}{suffix}`" for kind in kinds)
+            advice += f" Or pad the spaces, with {wrappers} from `pettingzoo.utils.wrappers`."
+        agents = " and ".join(map(brief, [*seen.subject.spaces_seen[f"{kinds[0]}_space"]][:2]))
+        yield "no", f"The {' and '.join(kinds)} spaces of {agents} differ. {advice}"
+    for observations, actions in product(seen.spaces("observation"), seen.spaces("action")):
+        try:
+            check_sb3_spaces(observations, actions)
+        except ValueError as refusal:
+            yield "no", str(refusal)
+        if isinstance(observations, spaces.Dict) and any(map(_is_tiny, observations.values())):
+            yield "no", (
+                "SB3 takes a uint8 grid in a `Dict` for an image, and this one is too small for "
+                "its convolutions. Declare it as float32, or make it flat."
+            )  # fmt: skip
 
 
-def _separate_policies(subject: Subject, option: str) -> Reasons:
-    if any(len(_spaces(subject, kind)) > 1 for kind in ("observation", "action")):
+def _is_tiny(space: Any) -> bool:
+    if not isinstance(space, spaces.Box) or len(space.shape) != 3 or space.dtype != np.uint8:
+        return False
+    sides = space.shape[1:] if np.argmin(space.shape) == 0 else space.shape[:2]
+    return min(sides) < SB3_SMALLEST_IMAGE and not space.low.any() and space.high.min() == 255
+
+
+def _can_be_padded(some: list[Any]) -> bool:
+    """PettingZoo's padding takes Discretes, or Boxes that agree in their dtype and their axes."""
+    forms = {(type(space), space.dtype, len(space.shape or ())) for space in some}
+    return len(forms) == 1 and isinstance(some[0], (spaces.Box, spaces.Discrete))
+
+
+def _separate_policies(seen: Evidence, option: str) -> Reasons:
+    if seen.differ:
         yield "yes", f"The agents' spaces differ, so give each kind its own policy with `{option}`."
-
-
-def _spaces(subject: Subject, kind: str) -> list[Any]:
-    """The first agent's space, and one that differs from it if there is any."""
-    first, *others = subject.spaces_seen(f"{kind}_space") or [None]
-    different = next((s for s in others if s is not first and s != first), None)
-    return [space for space in (first, different) if space is not None]

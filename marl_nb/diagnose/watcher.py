@@ -1,108 +1,169 @@
 """The rules about meaning: each reads what `Lifecycle` made of one reset or step."""
 
 from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from marl_nb.core import masks
+from marl_nb.core.codec import Codec, Spaces
 from marl_nb.core.lifecycle import Agent, Moment
+from marl_nb.core.spaces import Misfit, Space, stack
 from marl_nb.diagnose.findings import brief
 from marl_nb.diagnose.subject import NO_OBSERVATION, Subject
-from marl_nb.diagnose.values import fingerprint, mask_misfit, misfits
+from marl_nb.diagnose.values import fingerprints, flaws, screen
 
-HELD_STEPS = 3
-"""For how many steps an observation is held, to see whether the environment writes over it."""
+HELD_STEPS, HELD_EVERY = 3, 11
+"""Observations are held for 3 steps, to see whether the environment writes over them: those of an
+episode's first 11 steps, and then those of every 11th."""
 
 
 class Watcher:
-    """Judges one episode, a moment at a time."""
+    """Judges episodes, a moment at a time. `subject.moment` is still the one before."""
 
     def __init__(self, subject: Subject) -> None:
         self.subject, self.add = subject, subject.findings.add
-        self.acted: list[Agent] = []
-        self.bad_masks: set[Agent] = set()
-        self._ended_at: dict[Agent, int] = {}
+        self.masked: list[Agent] = []
+        """Those who act now, and have a mask."""
+        self.misfits: dict[str, str] = {}
+        """Why the networks of "sb3" or of "rllib" cannot take an observation."""
+        self._bad_masks: set[Agent] = set()
+        self._shared: list[Any] = []  # the first agent's observation space
+        self._all_share = True
         self._kept: set[Agent] = set()
-        self._held: deque[dict[Agent, tuple[Any, int]]] = deque(maxlen=HELD_STEPS)
+        self._held: deque[tuple[int, dict[Agent, Any], list[int]]] = deque()
+        self._screens: dict[int, Callable[[list[Any]], bool]] = {}
 
-    def see(self, moment: Moment) -> None:
-        """Apply every rule."""
+    def see(self, moment: Moment, prints: list[int]) -> None:
+        """Apply every rule. The fingerprints begin with those of `moment.acting`."""
+        if moment.time == 0:
+            self._kept.clear()
+            self._held.clear()
         self._observations_fit(moment)
-        self._masks_allow_something(moment)
-        self._nothing_is_missing(moment)
-        self._lives_end_once(moment)
-        self._rewards_have_decisions(moment)
-        self._cut_offs_can_bootstrap(moment)
-        self._the_end_is_flagged(moment)
-        self._observations_stay(moment)
-        self.acted = list(moment.acting)
+        self._masks_fit(moment)
+        if not self.subject.is_uniform:
+            self._nothing_is_missing(moment)
+        if self._kept:
+            self._kept.intersection_update(moment.agents)
+        if moment.ended or moment.began:
+            self._lives_end_once(moment)
+        if moment.stray and not self.subject.turn_based:  # a game may end before one's first turn
+            self._rewards_have_decisions(moment)
+        if moment.ended:
+            self._cut_offs_can_bootstrap(moment)
+            self._the_end_is_flagged(moment)
+        self._observations_stay(moment, prints)
 
     def without_bad_masks(self, moment: Moment) -> Moment:
-        """The moment as a policy should see it, so that play can go on."""
-        if not self.bad_masks:
+        """The moment as the random policy should see it, so that play can go on."""
+        if not self._bad_masks:
             return moment
-        observations, infos = (
-            {agent: value for agent, value in part.items() if agent not in self.bad_masks}
-            for part in (moment.observations, moment.infos)
-        )
-        return replace(moment, observations=observations, infos=infos)
+        hidden = dict.fromkeys(self._bad_masks)
+        return replace(moment, acting=moment.acting | hidden, infos={**moment.infos, **hidden})
 
     def _observations_fit(self, moment: Moment) -> None:
-        for agent, observation in (moment.acting | moment.final).items():  # never a placeholder
+        seen = moment.acting | moment.final if moment.final else moment.acting  # no placeholders
+        for agent in moment.began:
             space = self.subject.observation_space(agent)
-            if space is None or observation is NO_OBSERVATION:
+            self._shared = self._shared or [space]
+            self._all_share &= space is self._shared[0]
+        groups = [(self._shared[0], seen)] if seen and self._all_share else None
+        for space, some in groups or _by_space(self.subject.observation_space, seen):
+            if space is None or self._screen(space)(list(some.values())):
                 continue
-            for code, field, expected, got, severity in misfits(observation, space):
-                self.add(code, agent, expected, got, severity=severity, field=field)
+            for agent, observation in some.items():
+                if observation is not NO_OBSERVATION:
+                    self._note_flaws(agent, observation, space, moment)
 
-    def _masks_allow_something(self, moment: Moment) -> None:
-        self.bad_masks = set()
-        for agent in moment.acting:
-            mask = moment.mask(agent)
-            if mask is not None and (misfit := mask_misfit(mask, self.subject.action_space(agent))):
-                self.add("action-mask", agent, *misfit)
-                self.bad_masks.add(agent)
+    def _screen(self, space: Space) -> Callable[[list[Any]], bool]:
+        if id(space) not in self._screens:
+            if all(space is not s for s in self.subject.spaces_seen["observation_space"].values()):
+                return screen(space)  # one of very many, whose id may be used again
+            self._screens[id(space)] = screen(space)
+        return self._screens[id(space)]
+
+    def _note_flaws(self, agent: Agent, observation: Any, space: Space, moment: Moment) -> None:
+        found = list(flaws(observation, space))
+        for code, field, expected, got, severity in found:
+            self.add(code, agent, expected, got, severity=severity, field=field)
+        if not found:
+            return
+        if "sb3" not in self.misfits and not moment.ended.get(agent):  # a death's is never read
+            with self._noting_misfit("sb3", agent, moment):
+                stack(space, [observation])
+        if "rllib" not in self.misfits:
+            with self._noting_misfit("rllib", agent, moment):
+                codec = Codec(Spaces(space, Discrete(1)), agent, masked=False)
+                codec.encode_all([observation], [None])
+
+    @contextmanager
+    def _noting_misfit(self, library: str, agent: Agent, moment: Moment) -> Iterator[None]:
+        try:
+            yield
+        except (TypeError, ValueError, LookupError) as error:
+            problem = error if isinstance(error, Misfit) else "its observation is not in its space."
+            self.misfits[library] = f"Step {moment.time}, agent {brief(agent)}: {problem}"
+
+    def _masks_fit(self, moment: Moment) -> None:
+        acting, self.masked, self._bad_masks = moment.acting, [], set()
+        if not any(moment.infos.values()) and set(map(type, acting.values())) == {np.ndarray}:
+            return  # there is nowhere for a mask to be
+        found = map(masks.mask_of, acting.values(), map(moment.infos.get, acting))
+        given = {agent: mask for agent, mask in zip(acting, found, strict=True) if mask is not None}
+        self.masked = list(given)
+        for space, some in _by_space(self.subject.action_space, given):
+            if _problem_with(space, list(some.values())):
+                for agent, mask in some.items():
+                    if problem := _problem_with(space, [mask]):
+                        shown = mask.tolist() if isinstance(mask, np.ndarray) else mask
+                        got = f"{brief(shown)}: {problem[:300]}"
+                        self.add("action-mask", agent, f"a mask for {space}", got)
+                        self._bad_masks.add(agent)
 
     def _nothing_is_missing(self, moment: Moment) -> None:
-        lacks, is_rllib = self.subject.lacks, self.subject.is_rllib
-        for agent in moment.acting:
-            if lacks("observations", agent):
-                self.add("missing-observation", agent, "an entry in observations", "none")
-            if lacks("infos", agent) and not is_rllib:
-                self.add("missing-info", agent, "an entry in infos", "none")
-        for agent in self.acted:
-            if agent not in moment.acting and not flagged(agent, moment):
-                continue  # it has gone dormant, and needs no entries
-            if lacks("rewards", agent) and not (is_rllib and lacks("observations", agent)):
+        subject, lacking, acting = self.subject, self.subject.lacking, moment.acting
+        acted = subject.moment.acting if subject.moment else {}
+        for agent in lacking("observations", acting):
+            self.add("missing-observation", agent, "an entry in observations", "none")
+        # One that has gone dormant needs no entries.
+        for agent in lacking("rewards", acted):
+            unseen = subject.is_rllib and lacking("observations", [agent])
+            if (agent in acting or flagged(agent, moment)) and not unseen:
                 self.add("missing-reward", agent, "an entry in rewards", "none")
-            for name in ("terminations", "truncations"):
-                if lacks(name, agent) and not is_rllib and not flagged(agent, moment):
+        if subject.is_rllib:
+            return
+        for agent in lacking("infos", acting):
+            self.add("missing-info", agent, "an entry in infos", "none")
+        for name in ("terminations", "truncations"):
+            for agent in lacking(name, acted):
+                if agent in acting:
                     self.add("missing-flag", agent, f"an entry in {name}", "none")
 
     def _lives_end_once(self, moment: Moment) -> None:
-        if self._kept:
-            self._kept.intersection_update(moment.agents)
-        for agent in moment.acting:
-            ended_at = self._ended_at.pop(agent, None)
+        for agent in moment.began:
+            ended_at = self.subject.ended.get(agent)
             if ended_at is not None and agent not in self._kept:  # that one is noted already
                 expected = f"no more of it after its life ended at step {ended_at}"
                 self.add("id-reborn", agent, expected, "a new life under the same id")
-        listed = set(moment.agents) if moment.ended else ()
         for agent in moment.ended:
-            self._ended_at[agent] = moment.time
-            if agent in listed and flagged(agent, moment):
+            if agent in moment.agents and flagged(agent, moment):
                 self._kept.add(agent)
                 got = f"env.agents == {brief(moment.agents)}"
                 self.add("finished-agent-kept", agent, "it to leave with its flag", got)
 
     def _rewards_have_decisions(self, moment: Moment) -> None:
         for agent, reward in moment.stray.items():
-            when = "after its life ended" if agent in self._ended_at else "before it had acted"
+            when = "after it was cut off" if agent in self.subject.ended else "before it had acted"
             self.add("stray-reward", agent, "no reward, or 0", f"{brief(reward)} {when}")
 
     def _cut_offs_can_bootstrap(self, moment: Moment) -> None:
         for transition in moment.closed:
             agent = transition.agent
-            if not transition.truncated or not self.subject.lacks("observations", agent):
+            if not transition.truncated or not self.subject.lacking("observations", [agent]):
                 continue
             # By the contract, a dormant agent falls back on the last one that it acted on.
             if self.subject.is_rllib or (transition.elapsed == 1 and flagged(agent, moment)):
@@ -110,22 +171,47 @@ class Watcher:
                 self.add("no-last-observation", agent, expected, "none", severity=severity)
 
     def _the_end_is_flagged(self, moment: Moment) -> None:
-        if moment.over and moment.ended and not any(flagged(a, moment) for a in moment.ended):
+        if self.subject.turn_based:  # there, the referee says more
+            return
+        if moment.over and not any(flagged(a, moment) for a in moment.ended):
             expected, got = "a termination or a truncation", "neither, for any agent"
             self.add("ends-without-flag", next(iter(moment.ended)), expected, got)
 
-    def _observations_stay(self, moment: Moment) -> None:
-        for age, held in enumerate(reversed(self._held), 1):
-            if age < HELD_STEPS and not moment.over:
-                continue
-            for agent, (observation, before) in held.items():
-                if fingerprint(observation) != before:
-                    expected = f"the observation of step {moment.time - age} to stay as it was"
+    def _observations_stay(self, moment: Moment, prints: list[int]) -> None:
+        held, time = self._held, moment.time
+        while held and (moment.over or held[0][0] + HELD_STEPS == time):
+            then, returned, before = held.popleft()
+            now = fingerprints(returned.values())
+            for agent, new, old in zip(returned, now, before, strict=False):
+                if new != old:
+                    expected = f"the observation of step {then} to stay as it was"
                     self.add("observation-overwritten", agent, expected, "new values in it")
-        returned = ((agent, moment.observations[agent]) for agent in moment.acting)
-        self._held.append({agent: (seen, fingerprint(seen)) for agent, seen in returned})
+        if time < HELD_EVERY or time % HELD_EVERY == 0:
+            held.append((time, {a: moment.observations[a] for a in moment.acting}, prints))
 
 
 def flagged(agent: Agent, moment: Moment) -> bool:
     """Whether the environment itself set a flag for `agent` at this moment."""
     return bool(moment.terminations.get(agent) or moment.truncations.get(agent))
+
+
+def _by_space(
+    space_of: Callable[[Agent], Any], values: Mapping[Agent, Any]
+) -> list[tuple[Any, Mapping[Agent, Any]]]:
+    """The values of agents that share a space, so that they can be judged at once."""
+    own = list(map(space_of, values))
+    kinds = dict(zip(map(id, own), own, strict=True))
+    if len(kinds) == 1:
+        return [(own[0], values)]
+    groups: dict[int, dict[Agent, Any]] = {key: {} for key in kinds}
+    for space, (agent, value) in zip(own, values.items(), strict=True):
+        groups[id(space)][agent] = value
+    return [(kinds[key], group) for key, group in groups.items()]
+
+
+def _problem_with(space: Space, given: list[Any]) -> str:
+    try:
+        masks.flat(space, given)
+    except Misfit as problem:
+        return str(problem)
+    return ""
