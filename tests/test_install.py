@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import site
 import subprocess
 import sys
 import sysconfig
@@ -50,7 +49,8 @@ def scripts(request, tmp_path_factory):
     paths = sysconfig.get_paths("venv", vars={"base": venv})
     scripts = Path(paths["scripts"])
     run(scripts / "python", "-m", "pip", "install", "--no-deps", package)
-    Path(paths["purelib"], "libraries.pth").write_text("\n".join(site.getsitepackages()))
+    libraries = [folder for folder in sys.path if folder.endswith("site-packages")]
+    Path(paths["purelib"], "libraries.pth").write_text("\n".join(libraries))
     shutil.rmtree(source, ignore_errors=True)
     return scripts
 
