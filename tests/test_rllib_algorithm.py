@@ -2,7 +2,6 @@
 
 import pickle
 import random
-import shutil
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -300,7 +299,7 @@ def test_remote_runners_get_the_weights_and_the_filter(build, local, tmp_path):
             lambda runner: runner.get_state()["env_to_module_connector"], local_env_runner=False
         )
 
-    config = filtered(small("ppo", Gates))
+    config = filtered(small("ppo", lambda: scripted({"a": "AAAAU", "b": "AAAAU"})))
     algo = build(config.env_runners(num_env_runners=1, create_local_env_runner=local))
     algo.train()
     algo.save_to_path(tmp_path)
@@ -315,7 +314,7 @@ def test_remote_runners_get_the_weights_and_the_filter(build, local, tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("by_name", [False, True])
+@pytest.mark.parametrize("by_name", [True, False])  # once given our class, Tune calls it "PPO"
 def test_tune_keeps_what_our_config_says(by_name, tmp_path):
     config = rllib.ppo_config(marl_nb.envs.SatelliteEnv)
     filtered(config).training(train_batch_size_per_learner=128, lr=tune.grid_search([0.004]))
@@ -327,14 +326,12 @@ def test_tune_keeps_what_our_config_says(by_name, tmp_path):
     )
     trainable = "PPO" if by_name else config.algo_class
     (trial,) = tune.Tuner(trainable, param_space=config, run_config=run).fit()
-    folder = shutil.copytree(trial.checkpoint.path, tmp_path / "kept")
+    folder = Path(trial.checkpoint.path)
+    assert (b"marl_nb.rllib.ppo" in (folder / "class_and_ctor_args.pkl").read_bytes()) != by_name
     with pytest.raises(ValueError, match="env_to_module_connector"):
         marl_nb.evaluate(marl_nb.envs.SatelliteEnv, rllib.load_policy(folder), 1)
     algo = (config.algo_class if by_name else Algorithm).from_checkpoint(str(folder))
-    assert (type(algo), type(algo.config), algo.config.lr) == (
-        config.algo_class,
-        type(config),
-        4e-3,
-    )
+    assert isinstance(algo, config.algo_class) and type(algo.config) is type(config)
+    assert algo.config.lr == 0.004
     assert algo.train()["training_iteration"] == 2
     algo.stop()

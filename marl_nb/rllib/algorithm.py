@@ -89,7 +89,8 @@ class Resumable(Algorithm):
         if _is_local(path, filesystem) and not options:
             with (absolute(path) / cls.CLASS_AND_CTOR_ARGS_FILE_NAME).open("rb") as file:
                 stored = pickle.load(file)
-            if issubclass(cls, stored["class"]):
+            # Tune's checkpoints name the actor class that Ray derived from the algorithm's.
+            if issubclass(cls, getattr(stored["class"], "__ray_actor_class__", stored["class"])):
                 (config,), _ = stored["ctor_args_and_kwargs"]
                 algo = cls(config["class"].from_state(config))
                 algo.restore_from_path(path)
