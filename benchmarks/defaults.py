@@ -20,21 +20,27 @@ FIRST_RELEASE |= {"n_steps": 32, "batch_size": 256, "discount": "decision"}
 SETTINGS = {
     "defaults": {},
     "0.1.0": FIRST_RELEASE | {"normalize_rewards": False},
+    "lambda 0.95": {"gae_lambda": 0.95},
+    "lambda 0.7": {"gae_lambda": 0.7},
+    "rate 0.001": {"learning_rate": 1e-3},
+    "rate 0.003": {"learning_rate": 3e-3},
+    "4 epochs": {"n_epochs": 4},
+    "16 steps": {"n_steps": 16},
+    "gamma 0.95": {"gamma": 0.95},
+    "raw rewards": {"normalize_rewards": False},
+    "scaled observations": {"normalize_observations": True},
 }
 
 
 def trained(make_env, settings, seed, decisions):
-    env = AgentVecEnv(make_env, copies=8)
-    keyed = hasattr(env.observation_space, "spaces")
-    policy = "MultiInputPolicy" if keyed else "MlpPolicy"
-    return SharedPPO(policy, env, seed=seed, **settings).learn(decisions)
+    return SharedPPO("MlpPolicy", AgentVecEnv(make_env, 8), seed=seed, **settings).learn(decisions)
 
 
 def sweep(task, names, seeds, decisions, episodes):
     make_env, hand_written = TASKS.get(task) or (OUTSIDE[task], None)
 
     def score(policy):
-        return marl_nb.evaluate(make_env, policy, episodes, seed=1000).team.mean
+        return marl_nb.evaluate(make_env, policy, episodes).team.mean
 
     random = score(None)
     low, gap = (random, score(hand_written) - random) if hand_written else (0, 1)
@@ -51,10 +57,10 @@ if __name__ == "__main__":
     parser.add_argument(
         "--tasks", nargs="+", choices=[*TASKS, *OUTSIDE], default=[*TASKS, *OUTSIDE]
     )
-    parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=SETTINGS)
+    parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=["defaults", "0.1.0"])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--decisions", type=int, default=20_000)
-    parser.add_argument("--episodes", type=int, default=20)
+    parser.add_argument("--episodes", type=int, default=50)
     given = parser.parse_args()
     torch.set_num_threads(1)
     for task in given.tasks:

@@ -209,6 +209,10 @@ class Walks(ParallelEnv):
         (spaces.Discrete(3), {"target_kl": 1e-4, "normalize_advantage": False}),
         (spaces.MultiDiscrete([2, 3]), {"ent_coef": 0.1}),
         (spaces.Box(-1, 1, (2,)), {"clip_range": 0.05}),
+        (spaces.Box(-1, 1, (2,)), {"ent_coef": 0.1}),
+        (spaces.MultiBinary(2), {"ent_coef": 0.1}),
+        (spaces.Discrete(3), {"ent_coef": 0.1, "policy_kwargs": {"activation_fn": torch.nn.ELU}}),
+        (spaces.Box(-1, 1, (2,)), {"policy_kwargs": {"activation_fn": torch.nn.ELU}}),
     ],
 )
 def test_with_everyone_active_it_is_stock_ppo(space, options, monkeypatch):

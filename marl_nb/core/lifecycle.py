@@ -382,11 +382,11 @@ def _unpack(result: Any, call: str, names: tuple[str, ...], time: int) -> Any:
         many = isinstance(result, (tuple, list))
         got = f"{len(result)} values" if many else f"one {type(result).__name__}"
         raise LifecycleError(f"{call} must return ({', '.join(names)}), not {got}.", time)
-    for name, part in zip(names, result, strict=True):
+    for place, part in enumerate(result):
         if type(part) is not dict and not isinstance(part, Mapping):
+            name, kind = names[place], type(part).__name__
             raise LifecycleError(
-                f"{call} must return {name} as a dict keyed by agent, not {type(part).__name__}.",
-                time,
+                f"{call} must return {name} as a dict keyed by agent, not {kind}.", time
             )
     return result
 

@@ -1,5 +1,6 @@
 """The one collector. It plays copies of an environment, for `record`, `evaluate` and training."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -196,6 +197,17 @@ class Group:
         return Step(self._due(), joined(Outcomes, ()), ticks)
 
     def step(self, actions: list[Any]) -> Step:
+        # A step frees as many records as it makes. Seen halfway, that sets off Python's garbage
+        # collector, which in a crowd would take 40% of the time.
+        was_enabled = gc.isenabled()
+        try:
+            gc.disable()
+            return self._step(actions)
+        finally:
+            if was_enabled:
+                gc.enable()
+
+    def _step(self, actions: list[Any]) -> Step:
         rest, ticks = iter(actions), []
         closed: list[Transition] = []
         copies: list[int] = []

@@ -1,9 +1,14 @@
 """SB3's action distributions: under masks, and without the cost of `torch.distributions`."""
 
+from math import log, tau
 from typing import Any, Self
 
 import torch
-from stable_baselines3.common.distributions import BernoulliDistribution, CategoricalDistribution
+from stable_baselines3.common.distributions import (
+    BernoulliDistribution,
+    CategoricalDistribution,
+    DiagGaussianDistribution,
+)
 
 from marl_nb.core.masks import FORBIDDEN
 
@@ -51,3 +56,48 @@ class LeanCategorical(CategoricalDistribution):
 
     def mode(self) -> torch.Tensor:
         return self.log_probs.argmax(dim=1)
+
+    def slope(self, actions: torch.Tensor, by_log_prob: torch.Tensor, by_entropy: Any) -> Any:
+        """A loss's slope along the logits, from those along the log-probability and the entropy."""
+        # By logit k, log p[a] changes by [k = a] - p[k], and the entropy H by -p[k] (log p[k] + H).
+        pull = by_log_prob
+        if by_entropy is not None:
+            pull = pull + by_entropy * (self.log_probs + self.entropy()[:, None])
+        return (self.log_probs.exp() * -pull).scatter_add_(1, actions[:, None], by_log_prob)
+
+
+class LeanGaussian(DiagGaussianDistribution):
+    """As `LeanCategorical`, for Box actions."""
+
+    def proba_distribution(self, mean_actions: torch.Tensor, log_std: torch.Tensor) -> Self:
+        self.mean, self.log_std, self.std = mean_actions, log_std, log_std.exp()
+        return self
+
+    @property
+    def distribution(self) -> torch.distributions.Normal:  # type: ignore[override]
+        return torch.distributions.Normal(self.mean, self.std)
+
+    def log_prob(self, actions: torch.Tensor) -> torch.Tensor:
+        z = (actions - self.mean) / self.std
+        return (z * z).sum(dim=1) * -0.5 - (self.log_std.sum() + self.action_dim * log(tau) / 2)
+
+    def entropy(self) -> torch.Tensor:
+        return (self.log_std.sum() + self.action_dim * (1 + log(tau)) / 2).expand(len(self.mean))
+
+    def sample(self) -> torch.Tensor:
+        return self.mean + torch.randn_like(self.mean) * self.std
+
+    def mode(self) -> torch.Tensor:
+        return self.mean
+
+    def slope(self, actions: torch.Tensor, by_log_prob: torch.Tensor, by_entropy: Any) -> Any:
+        """The slope along the means. That along `log_std` goes into its gradient."""
+        z = (actions - self.mean) / self.std
+        by_log_std = by_log_prob * (z * z - 1)
+        if by_entropy is not None:
+            by_log_std += by_entropy
+        torch.sum(by_log_std, 0, out=self.log_std.grad)
+        return by_log_prob * z / self.std
+
+
+LEAN = {CategoricalDistribution: LeanCategorical, DiagGaussianDistribution: LeanGaussian}

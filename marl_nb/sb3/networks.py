@@ -12,7 +12,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActor
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, MlpExtractor
 from torch import nn
 
-from marl_nb.sb3.distributions import LeanCategorical, masked
+from marl_nb.sb3.distributions import LEAN, masked
 
 PLAIN_PARTS = {FlattenExtractor, CombinedExtractor, MlpExtractor}
 PLAIN_PARTS |= {nn.Flatten, nn.ModuleDict, nn.Sequential, nn.Linear, nn.Tanh}
@@ -35,6 +35,9 @@ class Network:
 
     def distribution(self, observations: Any, masks: Any) -> Any:
         return masked(self.policy.get_distribution(observations), masks)
+
+    def values(self, observations: Any) -> np.ndarray:
+        return self.policy.predict_values(observations).flatten().cpu().numpy()
 
     def forward(self, observations: Any, actions: torch.Tensor, masks: Any) -> Outputs:
         values = None
@@ -63,17 +66,17 @@ class Perceptron:
         self._data = [(weight.data, weight.data.T, bias.data) for weight, bias in self.layers]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        self._inputs: list[torch.Tensor] = []
+        self.inputs: list[torch.Tensor] = []  # of each layer
         for _, transposed, bias in self._data:
-            if self._inputs:
+            if self.inputs:
                 np.tanh(hidden := x.numpy(), out=hidden)
-            self._inputs.append(x)
+            self.inputs.append(x)
             x = torch.addmm(bias, x, transposed)
         return x
 
     def backward(self, slope: torch.Tensor) -> None:
         for depth in reversed(range(len(self.layers))):
-            (weight, bias), x = self.layers[depth], self._inputs[depth]
+            (weight, bias), x = self.layers[depth], self.inputs[depth]
             torch.mm(slope.T, x, out=weight.grad)
             torch.sum(slope, 0, out=bias.grad)
             if depth:  # back through the layer, and through the tanh before it: 1 - x ** 2
@@ -82,12 +85,14 @@ class Perceptron:
 
 
 class DefaultNetwork(Network):
-    """The same numbers as `Network`, for an `MlpPolicy` with Discrete actions as SB3 builds it."""
+    """The same numbers as `Network`, for an `MlpPolicy` as SB3 builds it."""
 
     def __init__(self, policy: Any, critic: bool = True) -> None:
         super().__init__(policy, critic)
         self._actor, self._critic = (Perceptron(layers[::2]) for layers in _stacks(policy))
         self._choice, space = policy.action_dist, policy.observation_space
+        self._is_lean = type(self._choice) in LEAN.values()
+        self._log_std = [policy.log_std] if hasattr(policy, "log_std") else []
         self._is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
 
     @staticmethod
@@ -96,7 +101,7 @@ class DefaultNetwork(Network):
         parts = [part for child in policy.children() for part in child.modules()]
         return (
             type(policy) in (ActorCriticPolicy, MultiInputActorCriticPolicy)
-            and type(policy.action_dist) is LeanCategorical
+            and not policy.use_sde
             and all(type(part) in PLAIN_PARTS for part in parts)
             and not any(getattr(part, hooks) for part in parts for hooks in HOOKS)
             and all(p.requires_grad and p.is_cpu for p in policy.parameters())
@@ -108,32 +113,38 @@ class DefaultNetwork(Network):
         )
 
     def distribution(self, observations: Any, masks: Any) -> Any:
+        self._logits: Any = self._actor.forward(self._features(observations))
+        self._logits.requires_grad_(torch.is_grad_enabled())
+        return masked(self._choice.proba_distribution(self._logits, *self._log_std), masks)
+
+    def values(self, observations: Any) -> np.ndarray:
+        return self._critic.forward(self._features(observations)).numpy()[:, 0]
+
+    def _features(self, observations: Any) -> torch.Tensor:
         if self._is_vector:
-            self._features = observations.float()
-        else:
-            features = self.policy.extract_features(observations)
-            self._features = features if self.policy.share_features_extractor else features[0]
-        return masked(self._choice.proba_distribution(self._actor.forward(self._features)), masks)
+            return observations.float()
+        features = self.policy.extract_features(observations)
+        return features if self.policy.share_features_extractor else features[0]
 
     def forward(self, observations: Any, actions: torch.Tensor, masks: Any) -> Outputs:
-        choice, self._actions = self.distribution(observations, masks), actions
-        values = self._critic.forward(self._features).numpy()[:, 0] if self.critic else None
-        self._entropy = choice.entropy()
-        return Outputs(choice.log_prob(actions).numpy(), self._entropy.numpy(), values)
+        with torch.set_grad_enabled(not self._is_lean):
+            choice, self._actions = self.distribution(observations, masks), actions
+            self._graph = choice.log_prob(actions), choice.entropy(), None
+        values = self._critic.forward(self._actor.inputs[0]).numpy()[:, 0] if self.critic else None
+        return Outputs(self._graph[0].detach().numpy(), self._graph[1].detach().numpy(), values)
 
     def backward(self, slopes: Outputs) -> None:
-        log_probs, along = self._choice.log_probs, torch.from_numpy(slopes.log_prob[:, None])
-        # By logit k, the log-probability of action a changes by [k = a] - p[k], and the entropy H
-        # by -p[k] * (log p[k] + H).
-        pull = along
-        if slopes.entropy is not None:
-            pull = pull + torch.from_numpy(slopes.entropy[:, None]) * (
-                log_probs + self._entropy[:, None]
-            )
-        logits = (log_probs.exp() * -pull).scatter_add_(1, self._actions[:, None], along)
-        self._actor.backward(logits)
-        if slopes.values is not None:
-            self._critic.backward(torch.from_numpy(slopes.values[:, None]))
+        log_prob, entropy, values = (
+            s if s is None else torch.from_numpy(s[:, None]) for s in slopes
+        )
+        if self._is_lean:
+            with torch.no_grad():
+                self._actor.backward(self._choice.slope(self._actions, log_prob, entropy))
+        else:  # autograd takes it as far as the logits
+            super().backward(slopes._replace(values=None))
+            self._actor.backward(self._logits.grad)
+        if values is not None:
+            self._critic.backward(values)
 
 
 def _stacks(policy: Any) -> tuple[list[Any], list[Any]]:

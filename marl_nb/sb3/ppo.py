@@ -11,7 +11,6 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
 from stable_baselines3.common.utils import obs_as_tensor
@@ -26,7 +25,7 @@ from marl_nb.sb3.acting import choose, refuse_lost_normalizer, within_bounds
 from marl_nb.sb3.arrays import Arrays, Rows, take
 from marl_nb.sb3.buffer import DecisionBuffer
 from marl_nb.sb3.callbacks import as_one
-from marl_nb.sb3.distributions import LeanCategorical
+from marl_nb.sb3.distributions import LEAN
 from marl_nb.sb3.networks import Network, network
 from marl_nb.sb3.normalizer import Normalizer
 from marl_nb.sb3.team import TeamBuffer, TeamCritic
@@ -139,8 +138,8 @@ class SharedPPO(PPO):
         if self.normalize_rewards:  # or its first guesses would drown small rewards
             output_layer(self.policy).weight.data.zero_()
 
-        if type(self.policy.action_dist) is CategoricalDistribution:
-            self.policy.action_dist = LeanCategorical(self.policy.action_dist.action_dim)
+        if lean := LEAN.get(type(stock := self.policy.action_dist)):
+            self.policy.action_dist = lean(stock.action_dim)  # type: ignore[attr-defined]
         adam = self.policy.optimizer
         if type(adam) is torch.optim.Adam and not any(
             option in self.policy.optimizer_kwargs for option in ("fused", "foreach")
@@ -148,6 +147,7 @@ class SharedPPO(PPO):
             fused: dict[str, Any] = {"fused": True}
             groups = [group | fused for group in adam.param_groups]
             self.policy.optimizer = torch.optim.Adam(groups, **adam.defaults | fused)
+        self._network = self.network()
 
     def _take_spaces(self) -> None:
         if self.env is not None:
@@ -247,7 +247,7 @@ class SharedPPO(PPO):
         """Draw an action for each decision, at this step of a rollout, and keep it."""
         policy, decisions = self.policy, due.step.due
         if n_steps == 0:
-            self._network = self.network()
+            self._network = self.network()  # someone may have changed the policy meanwhile
         if policy.training:
             policy.set_training_mode(False)
         if self.use_sde:
@@ -334,8 +334,9 @@ class SharedPPO(PPO):
         """The critic's value of each row of `inputs`."""
         size = len(next(iter(inputs.values())) if isinstance(inputs, dict) else inputs)
         parts = (take(inputs, slice(at, at + CRITIC_ROWS)) for at in range(0, size, CRITIC_ROWS))
-        values = [self.policy.predict_values(obs_as_tensor(part, self.device)) for part in parts]
-        return torch.cat(values).flatten().cpu().numpy()
+        return np.concatenate(
+            [self._network.values(obs_as_tensor(part, self.device)) for part in parts]
+        )
 
     def figures(self) -> dict[str, Any]:
         """What has been logged since the last dump, and the figures of the latest episodes."""

@@ -22,7 +22,7 @@ def update(model: "SharedPPO", unit: float) -> dict[str, float]:
 
     The value loss is measured in units of `unit`. A team's critic is not trained here.
     """
-    policy, buffer, network = model.policy, model.rollout_buffer, model.network()
+    policy, buffer, network = model.policy, model.rollout_buffer, model._network
     schedules: Any = model.clip_range, model.clip_range_vf
     clip, clip_vf = (s and float(s(model._current_progress_remaining)) for s in schedules)
     descent = Descent(policy, model.max_grad_norm)
