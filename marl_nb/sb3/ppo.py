@@ -55,7 +55,7 @@ class SharedPPO(PPO):
         batch_size: int = 256,
         n_epochs: int = 10,
         gamma: float = 0.99,
-        gae_lambda: float = 0.8,
+        gae_lambda: float | None = None,
         *args: Any,
         discount: str = "clock",
         objective: str = "own",
@@ -65,7 +65,10 @@ class SharedPPO(PPO):
     ) -> None:
         if kwargs.get("rollout_buffer_class") or kwargs.get("rollout_buffer_kwargs"):
             raise ValueError("SharedPPO needs its own rollout buffer: leave that argument out.")
-        if objective == "team" and len(args) < 4:  # a sacrifice looks bad until the critic learns
+        # A sacrifice looks bad until the team is paid for it, which may be late and unannounced.
+        if gae_lambda is None:
+            gae_lambda = 0.95 if objective == "team" else 0.8
+        if objective == "team" and len(args) < 4:
             kwargs.setdefault("ent_coef", 0.02)
         self.discount, self.objective = discount, objective
         self.agent_space: Any = None
