@@ -80,8 +80,7 @@ class Reach(Pictured):
                 radius = 10 * (abs(reward) / self.largest) ** 0.5
                 total += share * reward
                 if reward:
-                    parts.append(_dot(x(moment.time), _y(row), radius, lit=False))
-                    parts.append(_dot(x(moment.time), _y(row), radius * share**0.5, lit=True))
+                    parts.append(_dot(x(moment.time), _y(row), radius, lit=share > 0))
                 if moment.ended.get(agent) and not moment.over:
                     parts.append(_cross(x(moment.time), _y(row)))
         for time in range(0, self.steps + 1, 1 + self.steps // 10):
@@ -89,6 +88,7 @@ class Reach(Pictured):
         if when <= episode.steps and chosen in episode.moments[when].acting:
             parts.append(_frame(x(when), _y(self.agents.index(chosen))))
             words = f"return under “{self.objective.value}”: {total:.1f}"
+            words += ", its part" if min(counted.values(), default=1) < 1 else ""
         else:
             words = f"{chosen} makes no decision at time {when}"
         return "".join(parts) + text(0, floor + 44, words, font_size=15)
