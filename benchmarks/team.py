@@ -39,9 +39,9 @@ class Door(Small):
 
     seen = spaces.Box(0, 1, (3,), np.float32)
 
-    def __init__(self, key=True, wage=0.1, delay=0, length=10):
+    def __init__(self, key=True, wage=0.1, delay=0, length=10, in_sight=True):
         super().__init__(6, length)
-        self.key, self.wage, self.delay = key, wage, delay
+        self.key, self.wage, self.delay, self.in_sight = key, wage, delay, in_sight
 
     def reset(self, seed=None, options=None):
         self.opened = np.inf
@@ -57,7 +57,8 @@ class Door(Small):
         return {agent: 0.0 if agent in dead else pay for agent in self.agents}, dead
 
     def see(self, agent):
-        return self.key and agent == "agent_0", self.opened < np.inf, self.time / self.length
+        is_open = self.in_sight and self.opened < np.inf
+        return self.key and agent == "agent_0", is_open, self.time / self.length
 
 
 def first_goes(observations):
@@ -72,11 +73,10 @@ def named_bee_stings(observations):
 TASKS = {  # an environment, a hand-written policy, and a budget of decisions
     "meadow": (MeadowEnv, first_stings, 40_000),
     "no scout": (partial(MeadowEnv, scout=False), named_bee_stings, 40_000),
-    "key": (Door, first_goes, 40_000),
     "no key": (partial(Door, key=False), first_goes, 40_000),
     "good wage": (partial(Door, wage=0.5, delay=3), first_goes, 40_000),
-    "long wait": (partial(Door, wage=0.05, delay=25, length=50), first_goes, 40_000),
-    "simple_spread": (OUTSIDE["simple_spread"], None, 60_000),
+    "unseen": (partial(Door, wage=0.05, delay=25, length=40, in_sight=False), first_goes, 40_000),
+    "simple_spread": (OUTSIDE["simple_spread"], None, 40_000),
     "zombies": (OUTSIDE["knights-archers-zombies"], None, 20_000),
 }
 
@@ -154,15 +154,7 @@ def ours(make_env, seed, decisions, objective, kind=SharedPPO):
 def stock(make_env, seed, decisions):
     """With SharedPPO's settings and scaled rewards: its own would make one update or none."""
     model = SharedPPO("MlpPolicy", AgentVecEnv(make_env))
-    names = [
-        "learning_rate",
-        "n_steps",
-        "batch_size",
-        "n_epochs",
-        "gamma",
-        "gae_lambda",
-        "ent_coef",
-    ]
+    names = "learning_rate", "n_steps", "batch_size", "n_epochs", "gamma", "gae_lambda", "ent_coef"
     rows = supersuit.pettingzoo_env_to_vec_env_v1(SharedReward(FixedRoster(make_env())))
     rows = supersuit.concat_vec_envs_v1(rows, COPIES, base_class="stable_baselines3")
     rows.venv.reset(seed=100 * seed)
