@@ -76,8 +76,8 @@ TASKS = {  # an environment, a hand-written policy, and a budget of decisions
     "no key": (partial(Door, key=False), first_goes, 40_000),
     "good wage": (partial(Door, wage=0.5, delay=3), first_goes, 40_000),
     "unseen": (partial(Door, wage=0.05, delay=25, length=40, in_sight=False), first_goes, 40_000),
-    "simple_spread": (OUTSIDE["simple_spread"], None, 40_000),
-    "zombies": (OUTSIDE["knights-archers-zombies"], None, 20_000),
+    "simple_spread": (OUTSIDE["simple_spread"], None, 24_000),
+    "zombies": (OUTSIDE["knights-archers-zombies"], None, 10_000),
 }
 
 
