@@ -56,7 +56,7 @@ def decision_rewards(script: str, rewards: list[float]) -> list[float]:
         if is_open:
             totals[-1] += reward
         if state == "A":
-            totals.append(0)
+            totals.append(0.0)
         is_open = state == "A" or (is_open and state != "U")
     return totals
 
