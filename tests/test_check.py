@@ -1,6 +1,8 @@
 """`check` on PettingZoo environments: each mistake gives its one finding, and sound ones none."""
 
 import importlib
+import subprocess
+import sys
 import time
 import tracemalloc
 from html import escape
@@ -794,6 +796,17 @@ def test_it_warns_where_dying_pays(cost):
 )
 def test_it_does_not_warn_where_life_is_worth_living_or_death_no_choice(members):
     assert check(having(Cliff, **members)).findings == []
+
+
+def test_it_takes_no_trainer_to_give_the_verdicts():
+    code = """if True:
+        import sys, marl_nb
+        from pettingzoo.classic.tictactoe.tictactoe import env
+        from marl_nb.envs import ScriptedEnv
+        marl_nb.check(env), marl_nb.check(lambda: ScriptedEnv({"a": "AAU", "b": ".AT"}))
+        assert not {"torch", "ray", "stable_baselines3"} & set(sys.modules)
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_one_side_may_only_pay_while_another_gains():

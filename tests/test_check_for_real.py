@@ -261,6 +261,16 @@ def test_the_advice_on_late_joiners_works():
     assert_mended(make_env, "marl_nb.sb3")
 
 
+def test_the_advice_on_stepping_past_the_end_works():
+    def step(self, actions):
+        assert self.agents, "the episode is over"
+        return Sound.step(self, actions)
+
+    strict = having(step=step)
+    assert "FixedRoster" in advice(strict, "supersuit")
+    assert_mended(lambda: FixedRoster(strict()), "supersuit")
+
+
 def test_the_advice_on_copying_works():
     class Locked(Sound):
         def __init__(self):

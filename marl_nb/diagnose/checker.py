@@ -234,7 +234,7 @@ class _Examination:
                 evidence.needs_seed = False
             difference = first_difference(second, self.tapes[::-1], findings)
         if difference is None:
-            note_if_dying_pays(another, self.tapes, findings)
+            note_if_dying_pays(another, self.tapes, findings, self.seconds)
             return
         # If the very same history does repeat, then the history is what mattered.
         at_random = is_shared or first_difference(another(), self.tapes, findings)

@@ -1,6 +1,7 @@
 """Does dying pay? Where agents only ever pay, go back to a death and try living on instead."""
 
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -10,25 +11,27 @@ from marl_nb.core.lifecycle import Agent
 from marl_nb.diagnose.findings import Findings
 from marl_nb.diagnose.subject import Subject
 from marl_nb.diagnose.tapes import Replay, Tape
+from marl_nb.diagnose.values import fingerprint
 from marl_nb.play.policies import random_actor
 
 GAMMA, HORIZON = 0.99, 300
 """A death is weighed against living on with this discount, over so many steps."""
 
-DEATHS_TRIED, ACTIONS_TRIED = 3, 8
+DEATHS_TRIED, ACTIONS_TRIED = 3, 2
 
 
-def note_if_dying_pays(make: Callable[[], Subject], tapes: list[Tape], findings: Findings) -> None:
+def note_if_dying_pays(
+    make: Callable[[], Subject], tapes: list[Tape], findings: Findings, seconds: float
+) -> None:
     """The tapes must repeat. `make` is called only if there is a death to look into."""
-    make = cache(make)
+    make, deadline = cache(make), time.monotonic() + seconds
     for tape, agent, decided, died in islice(_suspicious_deaths(tapes), DEATHS_TRIED):
         dying = _worth(agent, _rewards_of_a_death(tape, agent, decided, died))
-        for attempt in range(ACTIONS_TRIED):
-            rewards = []
-            with suppress(Exception):  # these are new paths, and only the first play reports faults
-                rewards = _living_on(make(), tape, agent, decided, died, attempt)
-            if rewards:
-                break
+        tried, rewards = [fingerprint(tape.actions[decided][agent])], []
+        for _ in range(ACTIONS_TRIED):
+            if not rewards and time.monotonic() < deadline:
+                with suppress(Exception):  # these are new paths. Only the first play reports faults
+                    rewards = _living_on(make(), tape, agent, decided, died, tried)
         living = _worth(agent, rewards)
         only_costs = rewards and all(paid.get(agent, 0) <= 0 for paid in rewards)
         if only_costs and dying > living + 1e-6 * abs(living):
@@ -48,11 +51,18 @@ def _suspicious_deaths(tapes: list[Tape]) -> Iterator[tuple[Tape, Agent, int, in
         return
     gaining = {agent for o in outcomes for agent, reward in o.reward.items() if reward > 0}
     kinds = set(map(_kind, paying)) - set(map(_kind, gaining))
+    lengths = {tape.steps for tape in tapes}
+    limit = lengths.pop() if len(lengths) == 1 and len(tapes) > 2 else 0  # a time limit in disguise
     for tape in tapes if kinds else ():
         latest: dict[Agent, int] = {}
         for step, outcome in enumerate(tape.outcomes):
             for agent, terminated in outcome.termination.items():
-                if terminated and agent in latest and _kind(agent) in kinds:
+                if (
+                    terminated
+                    and not 1 < step == limit
+                    and agent in latest
+                    and _kind(agent) in kinds
+                ):
                     yield tape, agent, latest.pop(agent), step
             latest |= {a: step for a in outcome.observation if not outcome.termination.get(a)}
 
@@ -71,12 +81,15 @@ def _rewards_of_a_death(
 
 
 def _living_on(
-    subject: Subject, tape: Tape, agent: Agent, decided: int, died: int, attempt: int
+    subject: Subject, tape: Tape, agent: Agent, decided: int, died: int, tried: list[int]
 ) -> list[Mapping[Agent, float]]:
-    """The rewards if it keeps to another action from then on, or none if it dies all the same."""
-    replay, act = Replay(subject), random_actor(subject, attempt)
+    """The rewards if it keeps to an action not yet `tried`, or none if it dies all the same."""
+    replay, act = Replay(subject), random_actor(subject, len(tried))
     moment = next(islice(replay.moments(tape), decided, None))
-    safe, rewards = act(moment)[agent], []
+    drawn = (act(moment)[agent] for _ in range(20))
+    safe = next(action for action in drawn if fingerprint(action) not in tried)
+    tried.append(fingerprint(safe))
+    rewards = []
     actions = {**tape.actions[decided], agent: safe}
     for _ in range(HORIZON):
         moment = replay.go(actions)

@@ -12,7 +12,7 @@ from os import PathLike, fspath
 from pathlib import Path
 
 from marl_nb.core.shipped import tested_versions
-from marl_nb.diagnose.display import plural
+from marl_nb.diagnose.display import paragraph, plural
 
 LIBRARIES = (
     "pettingzoo",
@@ -58,6 +58,8 @@ class Installation:
     """What `doctor` found."""
 
     libraries: list[Library]
+    notes: Sequence[str] = ()
+    """What else is worth knowing."""
 
     @property
     def ok(self) -> bool:
@@ -75,7 +77,7 @@ class Installation:
             lines.append("Save any edits of your own. Then restore them with:")
             pinned = f"{library.name}=={library.version}"
             lines.append(f"  python -m pip install --force-reinstall --no-deps {pinned}")
-        return "\n".join(lines)
+        return "\n\n".join(["\n".join(lines), *map(paragraph, self.notes)])
 
 
 def doctor(
@@ -95,12 +97,26 @@ def doctor(
     path = sys.path if folder is None else [fspath(folder)]
     found = []
     for name in names:
-        installed = next(iter(metadata.distributions(name=name, path=path)), None)
+        installed = _installed(name, path)
         states = dict(_compare_files(installed)) if installed else {}
         damaged = {file: state for file, state in states.items() if state != "intact"}
         version = installed.version if installed else None
         found.append(Library(name, version, tested[name], len(states), damaged))
-    return Installation(found)
+    has_supersuit = any(x.name == "supersuit" and x.version for x in found)
+    return Installation(found, _on_tinyscaler(path) if has_supersuit else ())
+
+
+def _installed(name: str, path: list[str]) -> metadata.Distribution | None:
+    return next(iter(metadata.distributions(name=name, path=path)), None)
+
+
+def _on_tinyscaler(path: list[str]) -> list[str]:
+    """It needs a compiler on Python 3.13 and later, so it may be left out or stood in for."""
+    installed = _installed("tinyscaler", path)
+    if installed and not installed.version.endswith("+absent"):
+        return []
+    state = "only a stand-in" if installed else "not installed"
+    return [f"tinyscaler is {state}, so SuperSuit's resize_v1 will not work. All else will."]
 
 
 def _compare_files(installed: metadata.Distribution) -> Iterator[tuple[str, str]]:

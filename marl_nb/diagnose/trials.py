@@ -88,9 +88,9 @@ def one_step_more(subject: Subject) -> str:
 
 def supersuit_rows(env: Any, tapes: list[Tape], black_death: bool) -> str:
     """The SuperSuit recipe up to its vector environment, on the taped actions."""
-    import supersuit
-
     try:
+        import supersuit
+
         with warnings.catch_warnings(action="ignore"):
             env = supersuit.black_death_v3(env) if black_death else env
             rows = supersuit.pettingzoo_env_to_vec_env_v1(env)
