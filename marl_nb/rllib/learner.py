@@ -43,7 +43,9 @@ class AddAdvantages(GeneralAdvantageEstimation):
     def __init__(self, *, gamma: float, lambda_: float) -> None:
         super().__init__(gamma=gamma, lambda_=lambda_)
         self.scales: dict[str, float] = {}
-        """For each module, the size of what its critic has to learn from the latest batch."""
+        """For each module, the standard deviation of the latest value targets."""
+        self.shifts: dict[str, float] = {}
+        """For each module, how far those targets lie above its critic's values, on average."""
 
     def __call__(self, *, rl_module: Any, batch: Batch, **kwargs: Any) -> Batch:
         for name, columns in batch.items():
@@ -65,7 +67,8 @@ class AddAdvantages(GeneralAdvantageEstimation):
             rewards, values, next_values, elapsed, successors, self.gamma, self.lambda_
         )
         targets, mean = values + gains, gains[real].mean()
-        self.scales[name] = float(np.hypot(targets[real].std(), mean)) or 1.0
+        self.shifts[name] = float(mean)
+        self.scales[name] = float(max(targets[real].std(), 1e-3 * abs(targets[real].mean()))) or 1.0
         gains = real * (gains - mean) / (gains[real].std() + 1e-6 * self.scales[name])
         for key, column in ((Columns.ADVANTAGES, gains), (Columns.VALUE_TARGETS, targets)):
             columns[key] = torch.as_tensor(column).to(predicted).reshape(predicted.shape)
@@ -75,8 +78,8 @@ class Learner(PPOTorchLearner):
     """Its critic predicts in the rewards' own units, but learns as if they were normalised.
 
     That is the effect of PopArt (van Hasselt et al. 2016, arXiv:1602.07714), with nothing to store:
-    the value loss is divided by the targets' variance, and the last layer's steps are multiplied by
-    their standard deviation.
+    the last layer's bias jumps to the targets' mean, its steps are multiplied by their standard
+    deviation, and the value loss is divided by their variance.
     """
 
     def build(self) -> None:
@@ -97,6 +100,14 @@ class Learner(PPOTorchLearner):
             params=parameters,
             lr_or_lr_schedule=config.lr,
         )
+
+    def before_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
+        super().before_gradient_based_update(timesteps=timesteps)
+        while self._gae.shifts:
+            name, shift = self._gae.shifts.popitem()
+            if self.should_module_be_updated(name) and self.config.use_critic:
+                for bias in _last_layer(self.module[name])[1:]:
+                    bias.detach().add_(shift)
 
     def compute_loss_for_module(self, *, module_id: str, config: Any, **rest: Any) -> Any:
         config = copy.copy(config)

@@ -1,7 +1,7 @@
 """RLlib's PPO, set up for agents that come and go."""
 
 from math import inf
-from typing import Any
+from typing import Any, Self
 
 from ray.rllib.algorithms import ppo
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
@@ -27,6 +27,21 @@ class PPOConfig(StartsSession, ppo.PPOConfig):
             bases = (Learner,) if issubclass(Learner, value) else (value, Learner)
             value = type(value.__name__, bases, {})
         super().__setattr__(key, value)
+
+    def training(self, **settings: Any) -> Self:
+        super().training(**settings)
+        self._fit_minibatch()
+        return self
+
+    def validate(self) -> None:
+        self._fit_minibatch()  # Tune sets the batch's size without calling `training`
+        super().validate()
+
+    def _fit_minibatch(self) -> None:
+        """RLlib refuses a minibatch that is larger than the batch, as our default may be."""
+        sizes = self.minibatch_size, self.train_batch_size_per_learner
+        if all(isinstance(size, int) for size in sizes) and sizes[0] > sizes[1]:
+            self.minibatch_size = sizes[1]
 
     def get_multi_rl_module_spec(self, *, inference_only: bool = False, **kwargs: Any) -> Any:
         # RLlib drops this flag if each policy has a spec, and runners then run the critic in vain.
@@ -76,13 +91,21 @@ def ppo_config(
     return (
         configure(PPOConfig(), make_env, policy_of, MaskedPPOModule, discount, max_steps)
         .learners(learner_class=Learner)
-        .rl_module(model_config={"fcnet_hiddens": [64, 64], "max_seq_len": 20})
+        .rl_module(
+            model_config={
+                "fcnet_hiddens": [64, 64],
+                "fcnet_kernel_initializer": "orthogonal_",
+                "fcnet_kernel_initializer_kwargs": {"gain": 1.4},
+                "max_seq_len": 20,  # RLlib needs one as soon as use_lstm is set
+            }
+        )
         .training(
-            train_batch_size_per_learner=1024,
-            minibatch_size=128,
-            num_epochs=6,
-            lr=1e-3,
-            lambda_=0.95,
+            train_batch_size_per_learner=400,
+            minibatch_size=400,
+            num_epochs=10,
+            lr=5e-3,
+            lambda_=0.8,
+            use_kl_loss=False,
             vf_clip_param=inf,  # at RLlib's 10, a value that is off by more than 3.2 learns nothing
         )
     )

@@ -12,6 +12,7 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from marl_nb.core.lifecycle import Agent
 from marl_nb.rllib.adapter import Adapter, Life
 from marl_nb.rllib.episode import Episode
+from marl_nb.rllib.pipelines import Gather, Scatter, like
 from marl_nb.rllib.quiet import quieten
 from marl_nb.rllib.session import ensure_ray
 
@@ -40,6 +41,8 @@ class Runner(MultiAgentEnvRunner):
         self._names = {agent: str(agent) for agent in config.env_config["agents"]}
         self._running: dict[str, Tally] = {}
         super().__init__(config, **kwargs)
+        self._env_to_module = like(Gather, self._env_to_module)
+        self._module_to_env = like(Scatter, self._module_to_env)
 
     def make_env(self) -> None:
         super().make_env()
@@ -57,6 +60,8 @@ class Runner(MultiAgentEnvRunner):
         ensure_ray()  # RLlib's own algorithms would start a bare one after their session closed
         for adapter in self._adapters():
             adapter.progress = int(self.num_env_steps_sampled_lifetime)
+        for module in self.module.values() if self.module else ():
+            module.eval()  # or RLlib switches it there and back at every step
         try:
             return super().sample(**kwargs)
         except BaseException as error:
