@@ -2,18 +2,21 @@
 
 import pickle
 import pickletools
+from functools import partial
 
 import numpy as np
 import pytest
 
 pytest.importorskip("ray")
 
+import pettingzoo
 import torch
 from gymnasium import spaces
 from oracle import decode, expected, scripted
 from pettingzoo import ParallelEnv
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.core.rl_module import RLModule
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
@@ -25,6 +28,8 @@ from marl_nb.core.codec import Codec
 from marl_nb.envs import SatelliteEnv, ScriptedEnv
 from marl_nb.envs.scripted import CASES
 from marl_nb.rllib.acting import rllib_actor
+from marl_nb.rllib.adapter import TIMING
+from marl_nb.rllib.labels import SERVES, labels_of
 from marl_nb.rllib.runner import Runner
 from marl_nb.wrappers import FixedRoster
 
@@ -271,14 +276,56 @@ def test_spaces_may_exist_only_once_an_agent_has_joined(listed):
     assert {str(k): len(v) for k, v in episode.agent_episodes.items()} == {"a": 4, "b": 2}
 
 
-def test_a_mapping_of_ones_own_gets_the_environments_ids():
+@pytest.mark.parametrize("policy_of", [None, lambda agent: "them" if agent == 0 else "us"])
+def test_a_mapping_of_ones_own_gets_the_environments_ids(policy_of):
     def side(agent, *episode, **worker):
         return "us" if agent == 0 else "them"
 
-    config = rllib.ppo_config(Cues, side).multi_agent(policy_mapping_fn=side)
-    (episode,) = Runner(config=config).sample(num_episodes=1)
+    config = rllib.ppo_config(Cues, policy_of)
+    runner = Runner(config=config.multi_agent(policies={"us", "them"}, policy_mapping_fn=side))
+    (episode,) = runner.sample(num_episodes=1)
     served = {life.agent: part.module_id for life, part in episode.agent_episodes.items()}
     assert served == {0: "us", 1: "them"}
+    stored = {name: labels_of(module)[SERVES] for name, module in runner.module.items()}
+    assert stored == {"us": ["0"], "them": ["1"]}
+
+
+def test_the_short_cuts_give_what_rllibs_connectors_give():
+    class Nothing(ConnectorV2):
+        def __call__(self, *, batch, **rest):
+            return batch
+
+    def sample(**connectors):
+        config = rllib.ppo_config(lambda: Echo(ODD, seeded), str).debugging(seed=0)
+        runner = Runner(config=config.env_runners(num_envs_per_env_runner=2, **connectors))
+        parts = [p for e in runner.sample(num_timesteps=24) for p in e.agent_episodes.values()]
+        metrics = runner.get_metrics()
+        slow = ["env_to_module_connector" in metrics, "module_to_env_connector" in metrics]
+        outputs = [{k: v.get() for k, v in part.extra_model_outputs.items()} for part in parts]
+        return slow, [[p.get_observations(), p.get_actions()] for p in parts], outputs
+
+    def seeded(env, seen, infos):
+        for agent in seen:
+            env.observation_space(agent).seed(env.time)
+            seen[agent] = env.observation_space(agent).sample()
+
+    slow, *fast = sample()
+    assert slow == [False, False]
+    for names in (["env_to_module"], ["module_to_env"], ["env_to_module", "module_to_env"]):
+        slow, *same = sample(**{f"{name}_connector": lambda *_: Nothing() for name in names})
+        assert sum(slow) == len(names)
+        np.testing.assert_equal(same, fast)
+
+
+def test_a_turn_based_game_trains_and_a_decision_costs_one_gamma():
+    make_env = partial(pettingzoo.make, "aec", "classic/tictactoe-v3")
+    algo = small(rllib.ppo_config(make_env), 64).build_algo()
+    assert algo.train()["env_runners"]["episode_return_mean"] == 0
+    for game in algo.env_runner.sample(num_episodes=5):
+        lives = game.agent_episodes.values()
+        assert sorted(life.get_return() for life in lives) in ([-1, 1], [0, 0])
+        assert game.agent_steps() == len(game) and all(life.is_terminated for life in lives)
+        assert not any(TIMING in info for life in lives for info in life.get_infos())
 
 
 @pytest.mark.parametrize("make_config", [rllib.ppo_config, rllib.dqn_config])
@@ -360,7 +407,7 @@ def test_training_resumes_from_a_checkpoint_whose_paths_are_stable(tmp_path):
         if isinstance(argument, str)
     }
     ours = {text.removeprefix("marl_nb.rllib.") for text in texts if text.startswith("marl_nb.")}
-    assert ours == {"adapter", "config", "learner", "ppo", "runner"}
+    assert ours == {"adapter", "config", "learner", "pipelines", "ppo", "runner"}
     assert texts >= {"Adapter", "Life", "PolicyMapping", "PPOConfig", "MaskedPPOModule", "Runner"}
 
 

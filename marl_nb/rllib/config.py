@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -10,10 +11,10 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
 
 from marl_nb.core.kinds import EnvFactory, by_clock
-from marl_nb.core.lifecycle import check_max_steps
+from marl_nb.core.lifecycle import Agent, check_max_steps
 from marl_nb.play.survey import PolicyOf, policies, policy_name, survey
 from marl_nb.rllib.adapter import Adapter, Life
-from marl_nb.rllib.labels import CONNECTOR, made_for
+from marl_nb.rllib.labels import CONNECTOR, SERVES_EXACTLY, made_for
 from marl_nb.rllib.runner import Runner
 from marl_nb.rllib.session import StartsRay, ensure_ray
 
@@ -63,6 +64,14 @@ class StartsSession:
         if is_mapping and callable(value) and not isinstance(value, StartsRay):
             value = OwnMapping(value)
         super().__setattr__(key, value)
+
+    def multi_agent(self: Any, **settings: Any) -> Any:
+        """As RLlib's. With a mapping of the user's own, the networks follow it."""
+        super().multi_agent(**settings)  # type: ignore[misc]
+        changed = settings.keys() & {"policies", "policy_mapping_fn"}
+        if changed and isinstance(self.policy_mapping_fn, OwnMapping):
+            _reassign(self)
+        return self
 
     def rl_module(self: Any, **settings: Any) -> Any:
         """As RLlib's, but a `model_config` that is a dict changes only the keys that it has."""
@@ -131,6 +140,25 @@ def configure(
         .rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs))
         .debugging(log_sys_usage=False)
     )
+
+
+def _reassign(config: Any) -> None:
+    """Give each policy a network like the one that its agents had, and say whom it now serves."""
+    old = getattr(config._rl_module_spec, "rl_module_specs", {})
+    labels = [spec.model_config for spec in old.values()]
+    if not labels or not all(isinstance(one, dict) and SERVES_EXACTLY in one for one in labels):
+        return  # the specs are the user's own too
+    teams: dict[str, dict[Agent, Any]] = {name: {} for name in config.policies}
+    for agent, pair in zip(config.env_config["agents"], config.env_config["spaces"], strict=True):
+        with suppress(Exception):  # it needs an episode. `load_policy` then asks for `policy_of`
+            teams[config.policy_mapping_fn(agent, None)][agent] = pair
+    specs = {}
+    for name, team in teams.items():
+        ids = set(map(repr, team))
+        had = (spec for spec in old.values() if ids & set(spec.model_config[SERVES_EXACTLY]))
+        spec = old.get(name) or next(had, next(iter(old.values())))
+        specs[_checked(name)] = replace(spec, model_config=spec.model_config | made_for(team))
+    config.rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs))
 
 
 def _checked(name: str) -> str:

@@ -18,6 +18,13 @@ from marl_nb.rllib.adapter import LATENESS, TIMING
 ELAPSED = "marl_nb_elapsed"
 """The column of a train batch that holds each transition's power of gamma."""
 
+FLOOR = 0.5
+"""Advantages are divided by their standard deviation plus this share of the value targets'.
+
+Once a policy is sure, its advantages are only the critic's errors. Blown up to a standard
+deviation of 1, they would undo in one update what it has learnt.
+"""
+
 Batch = dict[str, Any]
 
 
@@ -69,7 +76,7 @@ class AddAdvantages(GeneralAdvantageEstimation):
         targets, mean = values + gains, gains[real].mean()
         self.shifts[name] = float(mean)
         self.scales[name] = float(max(targets[real].std(), 1e-3 * abs(targets[real].mean()))) or 1.0
-        gains = real * (gains - mean) / (gains[real].std() + 1e-6 * self.scales[name])
+        gains = real * (gains - mean) / (gains[real].std() + FLOOR * self.scales[name])
         for key, column in ((Columns.ADVANTAGES, gains), (Columns.VALUE_TARGETS, targets)):
             columns[key] = torch.as_tensor(column).to(predicted).reshape(predicted.shape)
 

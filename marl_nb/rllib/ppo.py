@@ -106,6 +106,7 @@ def ppo_config(
             lr=5e-3,
             lambda_=0.8,
             use_kl_loss=False,
+            grad_clip=0.5,
             vf_clip_param=inf,  # at RLlib's 10, a value that is off by more than 3.2 learns nothing
         )
     )
