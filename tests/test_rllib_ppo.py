@@ -155,7 +155,8 @@ def test_separate_policies_learn_under_masks_and_act_from_a_checkpoint(where, tm
     for policy in (algo, rllib.load_policy(tmp_path), bare):
         assert marl_nb.evaluate(lambda: Cues(where), policy, 3, deterministic=True).team.mean == 16
     swapped = rllib.load_policy(str(tmp_path), lambda agent: f"player{2 - agent}")
-    assert marl_nb.evaluate(lambda: Cues(where), swapped, 3, deterministic=True).team.mean < 4
+    # Half the time its choice is masked, and it then has one chance in two: 4 on average.
+    assert marl_nb.evaluate(lambda: Cues(where), swapped, 3, deterministic=True).team.mean < 8
     with pytest.raises(ValueError, match="known to serve agent 'a'.*policy_of"):
         marl_nb.record(scripted(CASES["plain"]), bare)
     with pytest.raises(ValueError, match="does not fit agent 'a'"):

@@ -108,14 +108,6 @@ class Learner(PPOTorchLearner):
             lr_or_lr_schedule=config.lr,
         )
 
-    def before_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
-        super().before_gradient_based_update(timesteps=timesteps)
-        while self._gae.shifts:
-            name, shift = self._gae.shifts.popitem()
-            if self.should_module_be_updated(name) and self.config.use_critic:
-                for bias in _last_layer(self.module[name])[1:]:
-                    bias.detach().add_(shift)
-
     def compute_loss_for_module(self, *, module_id: str, config: Any, **rest: Any) -> Any:
         config = copy.copy(config)
         vars(config)["vf_loss_coeff"] /= self._gae.scales.get(module_id, 1.0) ** 2
@@ -130,6 +122,11 @@ class Learner(PPOTorchLearner):
         super().apply_gradients(gradients_dict)
         for weights, before, scale in heads:
             weights.detach().copy_(before.lerp_(weights.detach(), scale))
+        while self._gae.shifts:  # with the first step on a batch
+            name, shift = self._gae.shifts.popitem()
+            for bias in _last_layer(self.module.get(name))[1:]:
+                if bias.grad is not None:  # or its module is not being trained
+                    bias.detach().add_(shift)
 
 
 def _last_layer(module: Any) -> list[torch.nn.Parameter]:
