@@ -20,7 +20,7 @@ from marl_nb.core import resources
 from marl_nb.core.kinds import by_clock
 from marl_nb.core.spaces import Space, check_sb3_spaces
 from marl_nb.play.collector import Collector
-from marl_nb.sb3 import storage
+from marl_nb.sb3 import pace, storage
 from marl_nb.sb3.acting import choose, refuse_lost_normalizer, within_bounds
 from marl_nb.sb3.arrays import Arrays, Rows, take
 from marl_nb.sb3.buffer import DecisionBuffer
@@ -50,7 +50,7 @@ class SharedPPO(PPO):
         self,
         policy: Any,
         env: VecEnv | None,
-        learning_rate: float | Schedule = 2e-3,
+        learning_rate: float | Schedule | None = None,
         n_steps: int = 32,
         batch_size: int = 256,
         n_epochs: int = 10,
@@ -66,11 +66,12 @@ class SharedPPO(PPO):
         if kwargs.get("rollout_buffer_class") or kwargs.get("rollout_buffer_kwargs"):
             raise ValueError("SharedPPO needs its own rollout buffer: leave that argument out.")
         # A sacrifice looks bad until the team is paid for it, which may be late and unannounced.
-        if gae_lambda is None:
-            gae_lambda = 0.95 if objective == "team" else 0.8
+        if objective == "team" and gae_lambda is None:
+            gae_lambda = 0.95
         if objective == "team" and len(args) < 4:
             kwargs.setdefault("ent_coef", 0.02)
         self.discount, self.objective = discount, objective
+        self.pace: dict[str, float] = {}
         self.agent_space: Any = None
         """An agent's observation space, of which `observation_space` is the network's form."""
         self.normalize_observations = normalize_observations
@@ -134,6 +135,7 @@ class SharedPPO(PPO):
         self.rollout_buffer_class = TeamBuffer if team else DecisionBuffer  # type: ignore[assignment]
         # torch counts the host's cores, and crawls in a container that may use only a few.
         torch.set_num_threads(min(torch.get_num_threads(), resources.cpus()))
+        pace.start(self)
         super()._setup_model()
         self._take_spaces()
         self.normalizer = Normalizer(self.observation_space)
@@ -281,6 +283,7 @@ class SharedPPO(PPO):
         if not len(buffer.advantages):
             return
         self.policy.set_training_mode(True)
+        pace.follow(self, buffer.rewards)
         self._update_learning_rate(self.policy.optimizer)
         unit = self._rescale_critic() if self.normalize_rewards else 1.0
         figures = update(self, unit)

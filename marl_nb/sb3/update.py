@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 
 LOGGED = ("policy_gradient_loss", "value_loss", "entropy_loss", "clip_fraction", "approx_kl")
 
+LEAST_SPREAD = 0.2
+"""Advantages with less than this share of the returns' spread are not scaled up in full.
+
+Once a policy is right, they are the critic's noise, and one update on that could undo it.
+"""
+
 
 def update(model: "SharedPPO", unit: float) -> dict[str, float]:
     """Improve the policy on its prepared buffer, and give the figures that PPO logs.
@@ -68,7 +74,8 @@ def _loss(
     size, advantages = len(batch.advantages), batch.advantages / unit
     if model.normalize_advantage and size > 1:
         advantages -= advantages.sum() / size
-        advantages /= (advantages.dot(advantages) / (size - 1)) ** 0.5 + 1e-8
+        std = (advantages.dot(advantages) / (size - 1)) ** 0.5
+        advantages /= max(std, LEAST_SPREAD * model.normalize_rewards) + 1e-8
     log_ratio = new.log_prob - batch.old_log_prob
     ratio = np.exp(log_ratio)
     bounded = np.minimum(np.maximum(ratio, 1 - clip), 1 + clip)
