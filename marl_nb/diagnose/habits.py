@@ -42,7 +42,7 @@ class Habits(dict[str, str]):
 
     def _see_start(self, moment: Moment, subject: Subject) -> None:
         if moment.time == 0:
-            listed = set(subject.referee.agents if subject.turn_based else moment.agents)  # type: ignore[attr-defined]
+            listed = set(subject.referee.agents if subject.turn_based else moment.agents)
             self._note("absent at reset", (a for a in subject.possible_agents if a not in listed))
             self._note("joins", listed ^ (self._founders or listed))
             self._founders, self._has_died = listed, False

@@ -27,7 +27,8 @@ def note_if_dying_pays(
     make, deadline = cache(make), time.monotonic() + seconds
     for tape, agent, decided, died in islice(_suspicious_deaths(tapes), DEATHS_TRIED):
         dying = _worth(agent, _rewards_of_a_death(tape, agent, decided, died))
-        tried, rewards = [fingerprint(tape.actions[decided][agent])], []
+        tried = [fingerprint(tape.actions[decided][agent])]
+        rewards: list[Mapping[Agent, float]] = []
         for _ in range(ACTIONS_TRIED):
             if not rewards and time.monotonic() < deadline:
                 with suppress(Exception):  # these are new paths. Only the first play reports faults

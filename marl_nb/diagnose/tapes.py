@@ -84,7 +84,7 @@ def plainly_repeats(env: ParallelEnv, tapes: list[Tape]) -> bool:
     with suppress(Exception):
         env.reset()
         for tape in tapes:
-            result = (env.reset(seed=tape.seed)[0], {}, {}, {})
+            result: Any = (env.reset(seed=tape.seed)[0], {}, {}, {})
             for step, (prints, *rest) in enumerate(tape.outcomes):
                 if step:
                     result = env.step(copied(tape.actions[step - 1]))

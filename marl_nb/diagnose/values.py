@@ -37,7 +37,7 @@ def screen(space: spaces.Space[Any]) -> Callable[[list[Any]], bool]:
             and all(fits([value[key] for value in values]) for key, fits in parts.items())
         )
     if isinstance(space, spaces.Discrete):
-        allowed = range(space.start, space.start + space.n)
+        allowed = range(int(space.start), int(space.start) + int(space.n))
         return lambda values: all(type(value) is int and value in allowed for value in values)
     if not isinstance(space, (spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)):
         return lambda values: False

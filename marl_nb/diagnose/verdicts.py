@@ -173,7 +173,10 @@ def _stock_sb3(seen: Evidence, found: Found) -> Reasons:
             ):
                 yield "no", f"Stock SB3 cannot read observations in {part}. Make them a flat `Box`."
     for space in seen.spaces("action")[:1]:
-        if isinstance(space, (spaces.Box, spaces.MultiBinary)) and space.dtype.kind != "f":
+        if (
+            isinstance(space, (spaces.Box, spaces.MultiBinary))
+            and np.dtype(space.dtype).kind != "f"
+        ):
             yield (
                 "no",
                 f"SuperSuit cannot turn SB3's actions into {space.dtype}. Use a `MultiDiscrete`.",
@@ -257,7 +260,7 @@ def _default_module(seen: Evidence) -> Reasons:
             yield "no", f"Its default network needs float32 observations, not {space.dtype}."
     for space in seen.spaces("action"):
         for part in _leaves(space):
-            real = isinstance(part, spaces.Box) and part.dtype.kind == "f"
+            real = isinstance(part, spaces.Box) and np.dtype(part.dtype).kind == "f"
             flat = (real or isinstance(part, spaces.MultiDiscrete)) and len(part.shape) == 1
             if not (flat or isinstance(part, spaces.Discrete)):
                 yield "no", f"Its default network cannot act in {_short(part)}."
