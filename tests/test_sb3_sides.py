@@ -3,6 +3,7 @@
 import threading
 
 import numpy as np
+import pettingzoo
 import pytest
 from gymnasium import spaces
 from oracle import decode, expected, scripted
@@ -108,10 +109,12 @@ def test_a_fixed_team_plays_its_policy_with_a_memory_for_each_copy():
         (lambda: Teams("MlpPolicy", Quiz, str)["c"], "no team 'c'"),
         (lambda: SelfPlay("MlpPolicy", Unlike, str), "team 'b' sees"),
         (lambda: SelfPlay("MlpPolicy", Quiz, len), "two teams"),
+        (lambda: SelfPlay("MlpPolicy", Quiz, str, snapshot_every=0), "snapshot_every"),
+        (lambda: Teams("MlpPolicy", Quiz, str, fixed=["a"]), "dict from team"),
     ],
 )
 def test_errors_name_the_team(make, message):
-    with pytest.raises((ValueError, KeyError), match=message):
+    with pytest.raises((ValueError, KeyError, TypeError), match=message):
         make()
 
 
@@ -187,3 +190,53 @@ def test_the_pool_is_bounded_rated_and_saved(tmp_path):
     assert all((weights(loaded.pool[n]) == weights(league.pool[n])).all() for n in names)
     assert (weights(league.pool[0]) != weights(league.pool[names[1]])).any()
     assert max(loaded.learn(300).pool) > names[-1]
+
+
+def test_an_update_waits_for_enough_decisions_with_any_number_of_copies(tmp_path):
+    SelfPlay("MlpPolicy", Quiz, str, 2, seed=0).save(tmp_path / "league")
+    for copies in (2, 16):
+        assert (
+            1250
+            <= SelfPlay.load(tmp_path / "league", Quiz, copies=copies).learn(1).num_timesteps
+            < 1290
+        )
+    crowd = {f"{team}{n}": "A" * 40 + "U" for team in "ab" for n in range(25)}
+    league = SelfPlay("MlpPolicy", lambda: scripted(crowd), lambda a: a[0], 2, against_pool=0)
+    assert league.learn(1).num_timesteps == 32 * 2 * 50
+
+
+@pytest.mark.parametrize("objective", ["own", "team"])
+def test_the_losers_last_move_gets_the_loss_in_either_seat(objective):
+    def make_game():
+        return pettingzoo.make("aec", "classic/tictactoe-v3")
+
+    league = SelfPlay("MlpPolicy", make_game, str, 4, against_pool=0, objective=objective, **SMALL)
+    rewards = []
+    league.learn(200, Looks(lambda s: rewards.extend(s.model.rollout_buffer.rewards)))
+    assert rewards.count(1) == rewards.count(-1) > 10
+
+
+def test_a_team_that_joins_late_or_never_comes_is_no_trouble():
+    scripts = {"a": "AAAT......", "b": "...AAzzAAU", "c": ".........."}
+    teams = Teams("MlpPolicy", lambda: scripted(scripts), str, 1, n_steps=9).learn(1)
+    assert [len(model.rollout_buffer.rewards) for model in teams.values()] == [3, 4, 0]
+
+
+@pytest.mark.parametrize("kind", [Teams, SelfPlay])
+def test_it_goes_on_after_an_interrupt_within_a_step(kind):
+    class Interrupted(Quiz):
+        armed = False
+
+        def step(self, actions):
+            if self.armed:
+                self.armed = False
+                raise KeyboardInterrupt
+            return super().step(actions)
+
+    sides = kind("MlpPolicy", Interrupted, str, 2, **SMALL).learn(50)
+    sides.collector.visit(lambda env: setattr(env, "armed", True), [1])
+    before = weights(sides.models[0])
+    with pytest.raises(KeyboardInterrupt):
+        sides.learn(50)
+    assert (weights(sides.models[0]) == before).all()
+    assert (weights(sides.learn(50).models[0]) != before).any()

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from marl_nb.core.kinds import EnvFactory
 from marl_nb.core.lifecycle import Agent
@@ -17,8 +18,15 @@ from marl_nb.sb3.ppo import SharedPPO
 from marl_nb.sb3.sides import Side, Sides, check_spaces
 from marl_nb.sb3.vec_env import Due, as_list
 
-DEFAULTS = {"ent_coef": 0.1}
-"""Where a game wants other settings than `SharedPPO`'s: it must go on trying moves."""
+DEFAULTS = {"ent_coef": 0.07, "learning_rate": 3e-3, "n_epochs": 4, "gae_lambda": 0.6}
+"""Where games want other settings than `SharedPPO`'s. Above all, a player must keep exploring."""
+
+NETWORK = {"net_arch": [128, 128], "activation_fn": torch.nn.ReLU}
+ROLLOUT = 1250
+"""Without `n_steps`, an update waits for this many decisions: a game may bring only one reward."""
+
+RIVAL_STEPS = 16
+"""For about so long, all new games are against one past self. That saves forward passes."""
 
 FIRST_RATING, K = 1000.0, 8.0
 """The untrained model's rating, which is the scale's anchor, and the most that a game can move."""
@@ -51,7 +59,7 @@ class SelfPlay(Sides):
         *,
         pool_size: int = 10,
         snapshot_every: int = 2_000,
-        against_pool: float = 0.5,
+        against_pool: float = 0.8,
         seed: int | None = None,
         max_steps: int | None = None,
         workers: int = 0,
@@ -62,14 +70,21 @@ class SelfPlay(Sides):
             raise ValueError(f"pool_size must be a whole number from 2 to 1000, not {pool_size!r}.")
         if not 0 <= against_pool <= 1:
             raise ValueError(f"against_pool must be from 0 to 1, not {against_pool!r}.")
+        if not isinstance(snapshot_every, Real) or not snapshot_every >= 1:
+            raise ValueError(f"snapshot_every must be at least 1, not {snapshot_every!r}.")
         self.pool_size, self.snapshot_every = pool_size, snapshot_every
         self.against_pool = against_pool
         teams = self._collect_from(make_env, copies=copies, max_steps=max_steps, workers=workers)
         _, *spaces = next(iter(teams.values()))
+        self._least_rollout = 0 if "n_steps" in settings else ROLLOUT
+        if isinstance(policy, str):
+            settings["policy_kwargs"] = NETWORK | (settings.get("policy_kwargs") or {})
         self.model = SharedPPO.for_spaces(policy, *spaces, seed=seed, **DEFAULTS | settings)
         self.pool: dict[int, SharedPPO] = {0: self.model.snapshot()}
         """Past selves, by the number of decisions that they were trained on."""
-        self._rating, self._ratings = FIRST_RATING, {0: FIRST_RATING}
+        self.rating = FIRST_RATING
+        """The Elo rating of `model`."""
+        self._ratings = {0: FIRST_RATING}
         self._seat(teams)
 
     def _seat(self, teams: dict) -> None:
@@ -78,7 +93,8 @@ class SelfPlay(Sides):
         for team, spaces in teams.items():
             check_spaces(self.model, team, spaces)
         self._teams, self._games = list(teams), {}
-        self.sides = [Side(self.model, partial(self._plays, team)) for team in teams]
+        seats = [[team] for team in teams] if self.model.team_critic else [self._teams]
+        self.sides = [Side(self.model, partial(self._plays, own)) for own in seats]
 
     @property
     def models(self) -> list[SharedPPO]:
@@ -87,24 +103,26 @@ class SelfPlay(Sides):
     @property
     def ratings(self) -> dict[int, float]:
         """The Elo rating of each past self and, last, of `model`, by decisions trained on."""
-        return self._ratings | {self.model.num_timesteps: self._rating}
+        return self._ratings | {self.model.num_timesteps: self.rating}
 
     def predict(self, *args: Any, **kwargs: Any) -> tuple[np.ndarray, Any]:
         """`model.predict`."""
         return self.model.predict(*args, **kwargs)
 
     def __repr__(self) -> str:
-        return f"<SelfPlay: rated {self._rating:.0f}, with {len(self.pool)} past selves>"
+        return f"<SelfPlay: rated {self.rating:.0f}, with {len(self.pool)} past selves>"
 
-    def _plays(self, team: Team, copy: int, episode: int, agent: Agent) -> bool:
-        game = self._games[copy, episode]
-        return self._team_of(agent) == team and (game.opponent is None or game.seat == team)
+    def _plays(self, teams: list[Team], copy: int, episode: int, agent: Agent) -> bool:
+        game, team = self._games[copy, episode], self._team_of(agent)
+        return team in teams and (game.opponent is None or game.seat == team)
 
     def _restart(self, seed: int | None) -> None:
-        self._games = {}
+        self._games, self._rival = {}, -1
         super()._restart(seed)
 
     def _before_sides_see(self, step: Step) -> None:
+        if self._rival not in self.pool or np.random.random() < 1 / RIVAL_STEPS:
+            self._rival = list(self.pool)[np.random.randint(len(self.pool))]
         for tick in step.ticks:
             if tick.time == 0:
                 self._games.pop((tick.copy, tick.episode - 2), None)
@@ -118,15 +136,15 @@ class SelfPlay(Sides):
     def _draw_game(self) -> Game:
         if np.random.random() >= self.against_pool:
             return Game()
-        name = list(self.pool)[np.random.randint(len(self.pool))]
-        return Game(self._teams[np.random.randint(len(self._teams))], name, self.pool[name])
+        seat = self._teams[np.random.randint(len(self._teams))]
+        return Game(seat, self._rival, self.pool[self._rival])
 
     def _rate(self, game: Game) -> None:
         """Elo's rule: move by the score less the score that the two ratings led one to expect."""
         leads = [game.returns[game.seat] - game.returns[t] for t in self._teams if t != game.seat]
         score = (1 + float(np.mean(np.sign(leads)))) / 2
-        expected = 1 / (1 + 10 ** ((self._ratings[game.name] - self._rating) / 400))
-        self._rating += K * (score - expected)
+        expected = 1 / (1 + 10 ** ((self._ratings[game.name] - self.rating) / 400))
+        self.rating += K * (score - expected)
         if game.name:
             self._ratings[game.name] -= K * (score - expected)
 
@@ -150,11 +168,11 @@ class SelfPlay(Sides):
         pool = self.pool | {trained: self.model.snapshot()}
         if len(names := list(pool)) > self.pool_size:  # drop the one that leaves the smallest gap
             del pool[names[1 + int(np.argmin(np.subtract(names[2:], names[:-2])))]]
-        self.pool, self._ratings = pool, {name: self.ratings[name] for name in pool}
+        vars(self).update(pool=pool, _ratings={name: self.ratings[name] for name in pool})
 
     def _figures(self) -> Iterator[tuple[str, Any]]:
         yield from self.model.figures().items()
-        yield "self_play/rating", self._rating
+        yield "self_play/rating", self.rating
 
     def save(self, path: Any) -> None:
         """Write the model, the pool, the ratings and `team_of` as one zip."""
@@ -183,4 +201,4 @@ class SelfPlay(Sides):
         return self
 
 
-SETTINGS = ("pool_size", "snapshot_every", "against_pool", "_rating")
+SETTINGS = ("pool_size", "snapshot_every", "against_pool", "rating", "_least_rollout")

@@ -44,6 +44,8 @@ class Sides:
     """Trains the models of `sides` together. To a callback it looks like one SB3 model."""
 
     sides: list[Side]
+    _least_rollout = 0
+    """A rollout goes on beyond `n_steps` until it has this many decisions."""
 
     def __init__(self, team_of: TeamOf, seed: int | None) -> None:
         if not callable(team_of):
@@ -126,7 +128,8 @@ class Sides:
         callback.on_rollout_start()
         if self._step is None or any(model._last_obs is not self for model in self.models):
             self._restart(seed)
-        for n_steps in range(self.models[0].n_steps):
+        n_steps, enough = 0, self.num_timesteps + self._least_rollout
+        while n_steps < self.sides[0].model.n_steps or self.num_timesteps < enough:
             assert self._step
             step, self._step = self._step, None  # if this one is broken off, the next starts anew
             chosen = self._others_act(step)
@@ -143,6 +146,7 @@ class Sides:
             callback.update_locals(locals())
             if not callback.on_step():
                 return False
+            n_steps += 1
         return True
 
     def _restart(self, seed: int | None) -> None:
@@ -219,7 +223,7 @@ class Sides:
                 model.save(inner := io.BytesIO())
                 archive.writestr(f"{name}.zip", inner.getvalue())
             for name, thing in {"team_of": self.team_of, **objects}.items():
-                with suppress(TypeError, cloudpickle.pickle.PicklingError):  # load asks for it
+                with suppress(Exception):  # the models matter more, and load asks for the rest
                     archive.writestr(f"{name}.pkl", cloudpickle.dumps(thing))
 
     @classmethod

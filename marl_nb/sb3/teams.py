@@ -38,6 +38,10 @@ class Teams(Sides, Mapping[Team, Any]):
         **settings: Any,
     ) -> None:
         super().__init__(team_of, seed)
+        if not isinstance(fixed or {}, Mapping):
+            raise TypeError(
+                f"fixed must be a dict from team to policy (None is random): {fixed!r}."
+            )
         self.fixed = dict(fixed or {})
         teams = self._start(make_env, copies=copies, max_steps=max_steps, workers=workers)
         self._seat(
