@@ -21,6 +21,7 @@ from marl_nb.widgets.replay import ReplayLab
         (lambda old: old | {"type": modernise(old)["type"], "beta": 0.4}, "uses 1.0"),
         (lambda old: modernise(old) | {"alpha": 0.6}, "old alpha was 0.3"),
         (lambda old: old | modernise(old), "nothing reads them"),
+        (lambda old: modernise(old) | {"replay_mode": "independent"}, "nothing reads them"),
         (lambda old: modernise(old) | {"eps": 1e-6}, "nothing reads them"),
     ],
 )
@@ -42,7 +43,7 @@ def test_wrong_formulas(attempt, message):
     assert message in lesson08.priorities.check(attempt).message
 
 
-def test_the_widget_shows_real_draws_and_leaves_the_buffer_alone():
+def test_the_widget_shows_what_the_buffer_draws_and_leaves_the_buffer_alone():
     pytest.importorskip("ray")
     from marl_nb.rllib.replay import ROW, ReplayBuffer
 
@@ -58,9 +59,15 @@ def test_the_widget_shows_real_draws_and_leaves_the_buffer_alone():
     first = lab.picture()
     lab.alpha.value, lab.beta.value = 1, 1
     draws = lab.draws["<b>"]
-    np.testing.assert_allclose(draws.drawn, np.arange(1, 11) / 55, atol=0.01)
-    np.testing.assert_allclose(draws.weight, 1 / np.arange(1, 11))
-    np.testing.assert_allclose(draws.counted, 0.1, atol=0.015)
+    np.testing.assert_allclose(draws.drawn, np.arange(1, 11) / 55)
+    np.testing.assert_allclose(draws.weight, 5.5 / np.arange(1, 11))
+    np.testing.assert_allclose(draws.counted, 0.1)
+    words = list(ElementTree.fromstring(lab.picture()).itertext())
+    assert [words[n] for n in (4, 9, 14)] == ["1.8%", "5.5", "10%"]  # a row that multiplies out
+    lab.alpha.value = 0.6
+    real = rows["priority"][buffer.rings["<b>"].draw(20_000, np.random.default_rng(0))]
+    shares = np.bincount(real.astype(int))[1:] / 20_000
+    np.testing.assert_allclose(lab.draws["<b>"].drawn, shares, atol=0.01)
     assert lab.picture() != first
     assert "<b>: 100 transitions" in "".join(ElementTree.fromstring(lab.picture()).itertext())
     assert (buffer.alpha, buffer.rng.bit_generator.state) == (0.6, before)

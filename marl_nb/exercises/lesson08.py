@@ -38,7 +38,7 @@ def _test_modernise(attempt: Any) -> None:
         expect("alpha" in new, 'This would run, but with no "alpha" the buffer uses 1.0.')
         for key, value in (("capacity", capacity), ("alpha", alpha), ("beta", beta)):
             expect(new.get(key) == value, f"The old {key} was {value}. Yours is {new.get(key)}.")
-        ignored = sorted(key for key in new if key.startswith("prioritized_replay") or "eps" in key)
+        ignored = sorted(map(str, new.keys() - modernise(old).keys()))
         expect(
             not ignored, f"Leave out {ignored}: they look like settings, and nothing reads them."
         )

@@ -6,9 +6,10 @@ import ipywidgets as widgets
 import numpy as np
 
 from marl_nb.draw.svg import BLUE, GREEN, INK, ORANGE, place, shorten, svg, text
+from marl_nb.exercises.lesson08 import chances_and_weights
 from marl_nb.widgets.base import Pictured
 
-DRAWS, GROUPS = 20_000, 10
+GROUPS = 10
 PANEL, ROW, BARS = 250, 172, 92  # a panel's width, a row's height and the tallest bar
 
 
@@ -21,32 +22,23 @@ class Draws(NamedTuple):
     drawn: np.ndarray
     """Its share of the draws."""
     weight: np.ndarray
-    """The mean weight of what was drawn from it."""
+    """The mean weight of its draws, where that of all draws is 1."""
     counted: np.ndarray
     """Its share of the total weight."""
 
 
 def draw_from(buffer: Any, alpha: float, beta: float) -> dict[str, Draws]:
-    """Really draw from a copy of `dqn_config`'s buffer that has this `alpha`."""
-    copy = type(buffer)(max(map(len, buffer.rings.values())), alpha=alpha)
-    copy.set_state(buffer.get_state())
+    """What `dqn_config`'s buffer would draw in the long run, if it had this `alpha` and `beta`."""
     found = {}
-    for name, ring in sorted(copy.rings.items()):
-        priorities = ring.rows["priority"][: len(ring)]
-        members = np.array_split(priorities.argsort(kind="stable"), min(GROUPS, len(ring)))
-        group_of = np.empty(len(ring), int)
-        for group, slots in enumerate(members):
-            group_of[slots] = group
-        slots = ring.draw(DRAWS, np.random.default_rng(0))
-        counts = np.bincount(group_of[slots], minlength=len(members))
-        weights = np.bincount(group_of[slots], ring.weights(slots, beta), len(members))
-        found[name] = Draws(
-            stored=len(ring),
-            priority=np.array([np.median(priorities[slots]) for slots in members]),
-            drawn=counts / DRAWS,
-            weight=weights / np.maximum(counts, 1),
-            counted=weights / weights.sum(),
-        )
+    for name, ring in sorted(buffer.rings.items()):
+        priorities = np.sort(ring.rows["priority"][: len(ring)]).astype(float)
+        chances, weights = chances_and_weights(priorities, alpha, beta)
+        groups = np.array_split(np.arange(len(ring)), min(GROUPS, len(ring)))
+        drawn = np.array([chances[group].sum() for group in groups])
+        counted = np.array([chances[group] @ weights[group] for group in groups])
+        counted /= counted.sum()
+        medians = np.array([np.median(priorities[group]) for group in groups])
+        found[name] = Draws(len(ring), medians, drawn, counted / drawn, counted)
     return found
 
 
@@ -85,9 +77,9 @@ class ReplayLab(Pictured):
         for row, (name, draws) in enumerate(self.draws.items()):
             even = 1 / len(draws.drawn)
             panels = (
-                _bars(draws.drawn, top, ".0%", BLUE, even),
-                _bars(draws.weight, 1, ".2f", ORANGE, None),
-                _bars(draws.counted, top, ".0%", GREEN, even),
+                _bars(100 * draws.drawn, 100 * top, "%", BLUE, 100 * even),
+                _bars(draws.weight, max(2, draws.weight.max()), "", ORANGE, 1),
+                _bars(100 * draws.counted, 100 * top, "%", GREEN, 100 * even),
             )
             heading = f"{shorten(name, 40)}: {draws.stored:,} transitions"
             body = text(6, 14, heading, font_weight="bold")
@@ -100,23 +92,22 @@ class ReplayLab(Pictured):
         self._view.value = svg(3 * PANEL, height + 14, "".join(parts), "Draws from the buffer")
 
 
-def _bars(values: np.ndarray, top: float, form: str, colour: str, level: float | None) -> str:
+def _bars(values: np.ndarray, top: float, unit: str, colour: str, level: float) -> str:
     width, parts = (PANEL - 30) / len(values), []
     for n, value in enumerate(values):
-        y = BARS * (1 - value / top)
+        y = min(BARS * (1 - value / top), BARS - 1.5)  # even the least is seen
         parts.append(
             f'<rect x="{n * width:.1f}" y="{y:.1f}" width="{width - 3:.1f}" '
             f'height="{BARS - y:.1f}" fill="{colour}"/>'
         )
         if n in (0, len(values) - 1):
-            y = min(y, BARS * (1 - (level or 0) / top))
-            label = format(value, form)
+            y = min(y, BARS * (1 - level / top))
+            label = np.format_float_positional(value, 2, fractional=False, trim="-") + unit
             parts.append(text((n + 0.5) * width - 1, y - 4, label, text_anchor="middle"))
-    if level:
-        parts.append(
-            f'<path d="M0 {BARS * (1 - level / top):.1f}h{PANEL - 33}" stroke="{INK}" '
-            'stroke-dasharray="4 3" opacity=".7"/>'
-        )
+    parts.append(
+        f'<path d="M0 {BARS * (1 - level / top):.1f}h{PANEL - 33}" stroke="{INK}" '
+        'stroke-dasharray="4 3" opacity=".7"/>'
+    )
     return "".join(parts)
 
 
