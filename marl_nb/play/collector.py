@@ -105,6 +105,12 @@ class Collector:
     With `workers` they are shared out among that many processes. The records are the same.
     """
 
+    copies: int
+    settings: Settings
+    workers: Workers
+    has_clock: bool
+    _shares: list[range]
+
     def __init__(
         self,
         make_env: EnvFactory,

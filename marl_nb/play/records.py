@@ -80,7 +80,7 @@ class Step(NamedTuple):
 
         def rows(table: Table) -> Table:
             kept = list(map(keep, table.copy, table.episode, table.agent))
-            return table._make(list(compress(column, kept)) for column in table)
+            return type(table)(*(list(compress(column, kept)) for column in table))  # type: ignore[arg-type]
 
         def narrowed(tick: Tick) -> Tick:
             ours = {a for a in chain(tick.living, tick.paid) if keep(tick.copy, tick.episode, a)}

@@ -72,7 +72,7 @@ class Rows:
         stacked = {}
         try:
             for key, part in parts.items():
-                array = maybe_transpose(
+                array: Any = maybe_transpose(
                     np.asarray(observation[key] if keyed else observation), part
                 )
                 batched = array.ndim > len(part.shape)
@@ -80,7 +80,7 @@ class Rows:
             if mask is not None:
                 if batched and isinstance(mask, tuple):  # a batch of each part's masks
                     mask = np.hstack(mask)
-                mask = masks.flat(self.action_space, np.atleast_2d(mask) if batched else [mask])
+                mask = masks.flat(self.action_space, [*np.atleast_2d(mask)] if batched else [mask])
         except Misfit as problem:
             raise ValueError(f"Cannot choose an action for an agent: {problem}") from None
         return self.arrange(stacked.get(None, stacked)), mask, batched

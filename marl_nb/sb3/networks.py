@@ -48,7 +48,7 @@ class Network:
             distribution = self.distribution(observations, masks)
         if masks is not None or not self.critic:
             log_prob, entropy = distribution.log_prob(actions), distribution.entropy()
-        self._graph = log_prob, -log_prob if entropy is None else entropy, values
+        self._graph: tuple[Any, ...] = log_prob, -log_prob if entropy is None else entropy, values
         return Outputs(*(t if t is None else t.detach().cpu().numpy() for t in self._graph))
 
     def backward(self, slopes: Outputs) -> None:

@@ -205,7 +205,8 @@ class SharedPPO(PPO):
         except (Exception, KeyboardInterrupt):
             self._last_obs = None  # a step may be half taken, so go on with fresh episodes
             self.rollout_buffer.clear()
-            for part in filter(None, (self.policy, self.team_critic)):
+            parts: Any = self.policy, self.team_critic
+            for part in filter(None, parts):
                 states = part.optimizer.state
                 if any(state.get("step") == 0 for state in states.values()):
                     states.clear()  # it was in the middle of its first step
@@ -232,13 +233,13 @@ class SharedPPO(PPO):
         for n_steps in range(n_rollout_steps):
             if self._last_obs is not agents.due:  # someone else played them, to evaluate
                 self._last_obs = env.reset()
-            if self._last_obs is not self._observed:
+            if (due := agents.due) is not self._observed:
                 rollout_buffer.abandon()
-                rollout_buffer.observe(self._last_obs.step, self)
-            actions = clipped_actions = self.decide(self._last_obs, n_steps)
+                rollout_buffer.observe(due.step, self)
+            actions = clipped_actions = self.decide(due, n_steps)
             new_obs, rewards, dones, infos = env.step(actions)
-            rollout_buffer.observe(new_obs.step, self)
-            self._last_obs = self._observed = new_obs
+            rollout_buffer.observe(agents.due.step, self)
+            self._last_obs = self._observed = agents.due
             self.ep_info_buffer.extend(agents.episodes)  # type: ignore[union-attr]
             callback.update_locals(locals())
             if not callback.on_step():
@@ -383,9 +384,10 @@ class SharedPPO(PPO):
             super().save(file, exclude, include)
 
     @classmethod
-    def load(cls, path: Any, env: Any = None, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
+    def load(cls, path: Any, env: Any = None, *args: Any, **kwargs: Any) -> Self:
         """Open the zip of a `SharedPPO`, or of a stock `PPO`. Episodes start afresh."""
-        model = super().load(storage.source(path), env, *args, **kwargs | {"force_reset": False})
+        kwargs["force_reset"] = False  # which would wipe out the sign of a lost VecNormalize
+        model = super().load(storage.source(path), env, *args, **kwargs)
         refuse_lost_normalizer(model)
         model._last_obs = model._last_original_obs = None
         return model

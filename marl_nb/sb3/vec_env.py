@@ -21,7 +21,7 @@ from marl_nb.sb3.arrays import Arrays, Rows
 WHAT_TO_USE = (
     "AgentVecEnv has one row for each agent that acts, so its rows change hands from step to "
     "step. Train on it with marl_nb.sb3.SharedPPO, and with no wrapper but VecMonitor. For "
-    "VecNormalize, pass SharedPPO normalize_observations=True and normalize_rewards=True. For "
+    "VecNormalize, pass SharedPPO normalize_observations=True. For "
     "VecFrameStack, wrap the environment in marl_nb.wrappers.History. For other SB3 algorithms "
     "and wrappers, use marl_nb.wrappers.FixedRoster with SuperSuit (lesson 04)."
 )
@@ -120,7 +120,8 @@ class AgentVecEnv(VecEnv):
         return self._report(self.collector.step(self._actions))
 
     def _report(self, step: Step) -> tuple[Due, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        rewards, dones, infos, self.episodes = [], [], [], []
+        rewards, dones, self.episodes = [], [], []
+        infos: list[dict[str, Any]] = []
         for tick in step.ticks:
             figures = self._scores.add(tick)
             if tick.time:
