@@ -29,7 +29,8 @@ def build(*words):
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("my site")
     (folder / "CNAME").write_text("mine")
-    assert build(folder, "--repository", "git@github.com:some/fork.git") == (0, "")
+    status, complaint = build(folder, "--repository", "git@github.com:some/fork.git")
+    assert not status and not complaint, complaint
     return folder
 
 
