@@ -18,7 +18,7 @@ from marl_nb.sb3.ppo import SharedPPO
 from marl_nb.sb3.sides import Side, Sides, check_spaces
 from marl_nb.sb3.vec_env import Due, as_list
 
-DEFAULTS = {"ent_coef": 0.07, "learning_rate": 3e-3, "n_epochs": 4, "gae_lambda": 0.6}
+DEFAULTS = {"ent_coef": 0.07, "n_epochs": 8, "gae_lambda": 0.6}
 """Where games want other settings than `SharedPPO`'s. Above all, a player must keep exploring."""
 
 NETWORK = {"net_arch": [128, 128], "activation_fn": torch.nn.ReLU}
