@@ -1,5 +1,8 @@
 """Exercises for lesson 09: giving agents a memory."""
 
+# mypy: disable-error-code="var-annotated"
+# (an answer is shown to learners as it stands here)
+
 import math
 from typing import Any
 
@@ -9,7 +12,7 @@ from marl_nb.exercises.base import Exercise, expect
 
 
 def window_times(script: str, time: int, length: int) -> list[int | None]:
-    times: list[int | None] = []
+    times = []
     for t, state in enumerate(script[: time + 1]):
         if state == "A":
             times.append(t)
@@ -40,7 +43,7 @@ def mean_reading(observation: dict[str, np.ndarray]) -> float:
 
 def _test_mean(attempt: Any) -> None:
     for readings, note in (
-        ([1, 2, 4, 5], "Here all four rows are real."),
+        ([1, 2, 4, 5], "All four rows are real. Mind how shapes (4, 1) and (4,) broadcast."),
         ([2, 4], 'Rows of padding are not readings: "real_rows" tells them apart.'),
         ([3, 0, 6], 'A real reading can be 0, so go by "real_rows" and not by the values.'),
     ):
