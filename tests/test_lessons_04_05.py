@@ -53,43 +53,84 @@ def test_the_rollout_view_refuses_what_does_not_fit():
         RolloutView(filled_buffer(), np.ones((4, 3)), AGENTS)
 
 
+@pytest.mark.full
+def test_a_click_on_a_cell_of_the_rollout_view_picks_it(tmp_path):
+    from browser import jupyter_lab, write_notebook
+
+    source = """
+from types import SimpleNamespace
+import numpy as np
+from marl_nb.widgets.rollout import RolloutView
+cells = np.arange(12.0).reshape(3, 4)
+buffer = SimpleNamespace(buffer_size=3, n_envs=4, generator_ready=False)
+buffer.observations = buffer.actions = buffer.advantages = buffer.rewards = cells
+RolloutView(buffer, cells != 9, "ab")
+"""
+    write_notebook(tmp_path / "rollout.ipynb", source)
+    with jupyter_lab(tmp_path) as lab, lab.notebook("rollout.ipynb") as notebook:
+        notebook.run_all()
+        for agent, step, kind in (1, 2, "a placeholder"), (0, 1, "a real decision"):
+            notebook.page.locator(f'[data-agent="{agent}"] [data-step="{step}"]').click()
+            notebook.settle()
+            assert f"Step {step}, row {agent}: {kind}" in notebook.text()
+        assert notebook.errors() == []
+
+
 def test_only_zero_filling_carries_credit_across_a_death():
     assert credit("AT.AT", 4, 0.5, "zero-filled") == {0: 0.125, 1: 0.25, 2: 0.5, 3: 1}
     assert credit("AT.AT", 4, 0.5, "decision") == credit("AT.AT", 4, 0.5, "clock") == {3: 1}
 
 
+def test_pay_after_death_reaches_the_last_decision():
+    assert credit("AAT..AT", 4, 0.5, "clock") == {1: 0.25, 0: 0.125}
+    assert credit("AAT..AT", 4, 0.5, "decision") == {1: 1, 0: 0.5}
+
+
 @pytest.mark.parametrize("way", ["decision", "clock"])
-@pytest.mark.parametrize("paid", [3, 6, 9])
+@pytest.mark.parametrize("paid", [3, 6, 7, 9])
 def test_the_credit_that_is_drawn_is_what_the_trainer_gives(way, paid):
-    script = "AArrAAT.AT"
+    script = "AArrAATrAT"
 
     def make_env():
         return ScriptedEnv({"a": script}, reward=lambda agent, time: float(time == paid))
 
-    buffer = small(make_env, 1, n_steps=9, gamma=0.5, gae_lambda=1, discount=way).learn(1)
-    buffer = buffer.rollout_buffer
+    model = small(make_env, 1, n_steps=9, gamma=0.5, gae_lambda=1, discount=way)
+    buffer = model.learn(10).rollout_buffer
     shares = credit(script, paid, 0.5, way)
     drawn = [shares.get(t.step, 0) for t in buffer.transitions]
-    assert buffer.returns == pytest.approx(drawn, abs=1e-6)
+    # The second episode, by when the trainer has seen that the dead are paid.
+    assert buffer.returns[-5:] == pytest.approx(drawn[-5:], abs=1e-6)
 
 
 def test_each_control_of_the_credit_flow_changes_it():
     flow = CreditFlow()
     pictures = {words(flow)}
     for control, value in [(flow.sleep, 1), (flow.gamma, 0.5)] + [
-        (flow.when, flow.PLACES[i]) for i in (0, 2)
+        (flow.when, flow.PLACES[i]) for i in (0, 2, 3)
     ]:
         control.value = value
         pictures.add(words(flow))
-    assert len(pictures) == 5
+    assert len(pictures) == 6
 
 
-def returns(stops=True, bootstraps=True, by_clock=False, order=-1):
+def ending(t):
+    return "always", "truncated" if t.truncated else "terminated"
+
+
+def forgets_the_last_sleep(transitions, gamma, value):
+    found = lesson05.life_returns(transitions, gamma, value)
+    last = transitions[-1]
+    if last.truncated:
+        found[-1] = last.reward + gamma * value(last.next_observation)
+    return found
+
+
+def returns(stops=True, bootstraps="truncated", by_clock=True, order=-1):
     def attempt(transitions, gamma, value):
         found, future = [], 0
         for t in reversed(transitions):
             if stops and (t.terminated or t.truncated):
-                future = value(t.next_observation) if t.truncated and bootstraps else 0
+                future = value(t.next_observation) if bootstraps in ending(t) else 0
             future = t.reward + gamma ** (t.elapsed if by_clock else 1) * future
             found.append(future)
         return found[::order]
@@ -104,19 +145,28 @@ def returns(stops=True, bootstraps=True, by_clock=False, order=-1):
         (lesson04.indicator, lambda o, a, all_: np.append(o, all_.index(a)), "five numbers"),
         (lesson04.indicator, lambda o, a, all_: np.append([a == b for b in all_], o), "first"),
         (lesson04.indicator, lambda o, a, all_: np.append(o, [1, 0, 0]), "'medic' is at place 1"),
+        (lesson04.indicator, lambda o, a, all_: o + np.eye(3)[all_.index(a), :2], "five numbers"),
+        (lesson04.indicator, lambda o, a, all_: np.r_[o, [a != b for b in all_]], "should end in"),
+        (lesson04.teams, lambda r, n: r[:, ::n], "should give [7, 70]"),
+        (lesson04.teams, lambda r, n: r.reshape(len(r), -1, n).sum(axis=2).T, "not (2, 3)"),
+        (lesson04.teams, lambda r, n: r.reshape(3, 2, 3).sum(axis=2), "three copies"),
         (lesson04.teams, blank, "Replace"),
         (lesson04.teams, lambda r, n: r.sum(axis=1), "shape (3, 2)"),
         (lesson04.teams, lambda r, n: r.reshape(len(r), n, -1).sum(axis=1), "side by side"),
         (lesson04.teams, lambda r, n: r.reshape(len(r), -1, n).mean(axis=2), "the mean"),
         (lesson05.per_life, blank, "Replace"),
         (lesson05.per_life, returns(stops=False), "Nothing flows"),
+        (lesson05.per_life, returns(bootstraps="always"), "Nothing follows a death"),
+        (lesson05.per_life, forgets_the_last_sleep, "also lies t.elapsed steps ahead"),
         (lesson05.per_life, returns(bootstraps=False), "cut off"),
-        (lesson05.per_life, returns(by_clock=True), "one gamma"),
+        (lesson05.per_life, returns(by_clock=False), "Every step costs one gamma"),
         (lesson05.per_life, returns(order=1), "reverse order"),
-        (lesson05.per_life, lambda *args: None, "list of 3 returns"),
+        (lesson05.per_life, lambda *args: None, "give a list of 1"),
         (lesson05.break_even, blank, "Replace"),
         (lesson05.break_even, lambda payout, gamma: payout / (1 - gamma), "is worth 100"),
         (lesson05.break_even, lambda payout, gamma: payout / 2, "is worth 5"),
+        (lesson05.break_even, lambda payout, gamma: 0, "is worth 0"),
+        (lesson05.break_even, lambda payout, gamma: abs(payout) * (1 - gamma), "payout is -2"),
     ],
 )
 def test_wrong_answers_are_told_what_is_off(exercise, attempt, message):

@@ -6,7 +6,7 @@ import numpy as np
 
 from marl_nb.core.lifecycle import Transition
 from marl_nb.envs import ScriptedEnv
-from marl_nb.exercises.base import Exercise, expect
+from marl_nb.exercises.base import Exercise, Wrong, expect
 from marl_nb.play.episode import record
 
 
@@ -17,7 +17,7 @@ def life_returns(transitions: list[Transition], gamma: float, value: Any) -> lis
             future = 0.0
         elif t.truncated:
             future = value(t.next_observation)
-        future = t.reward + gamma * future
+        future = t.reward + gamma**t.elapsed * future
         returns.append(future)
     return returns[::-1]
 
@@ -27,25 +27,28 @@ def _test_returns(attempt: Any) -> None:
         return 10.0 * int(observation.argmax())  # ten times the time
 
     cases: list[tuple[str, list[float], str]] = [
+        ("AT", [1], "Nothing follows a death, so do not ask the critic."),
         ("AAAT", [1.75, 1.5, 1], "Each is its own reward, plus gamma times the next return."),
-        ("AzzzAT", [1.5, 1], "A sleep costs one gamma, however long it is."),
+        ("AzzzAT", [1.0625, 1], "Every step costs one gamma, and this sleep takes t.elapsed, 4."),
         ("AAT.AT", [1.5, 1, 1], "Nothing flows from one life back into the one before."),
         ("AAU", [6.5, 11], "A life that is cut off goes on with value(t.next_observation), 20."),
         ("AU.AT", [6, 1], "A life that is cut off bootstraps, even if another life follows."),
+        ("AzzU", [4.75], "The critic's value, 30, also lies t.elapsed steps ahead."),
     ]
     for script, right, rule in cases:
         transitions = record(ScriptedEnv({"a": script})).transitions()
         answer = attempt(transitions, 0.5, value)
         expect(
             np.shape(answer) == np.shape(right),
-            f"{script} has {len(right)} transitions, so give a list of {len(right)} returns, "
+            f"{script} has {len(right)} transition(s), so give a list of {len(right)}, "
             f"not {answer!r}.",
         )
-        expect(not np.allclose(answer[::-1], right), "The returns are right, but in reverse order.")
+        if len(right) > 1 and np.allclose(answer[::-1], right):
+            raise Wrong("The returns are right, but in reverse order.")
         expect(
             np.allclose(answer, right),
             f"For {script}, with rewards of 1 and gamma 0.5, expected {right} but got "
-            f"{np.round(answer, 3).tolist()}. {rule}",
+            f"{np.round(answer, 4).tolist()}. {rule}",
         )
 
 
@@ -53,8 +56,9 @@ per_life = Exercise(
     _test_returns,
     life_returns,
     "Walk backwards, and keep `future`, the return of what follows. Before you use it, set it to 0 "
-    "if `t.terminated`, and to `value(t.next_observation)` if `t.truncated`.",
-    "No line of it mentions sleep: the transitions have already closed the gaps.",
+    "if `t.terminated`, and to `value(t.next_observation)` if `t.truncated`. It lies "
+    "`t.elapsed` steps ahead.",
+    "Of a whole sleep, one exponent is left: the transitions have already closed the gaps.",
 )
 
 

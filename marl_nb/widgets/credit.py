@@ -1,12 +1,14 @@
 """How much of one reward reaches each earlier step, under three ways of discounting."""
 
+import re
+
 import ipywidgets as widgets
 
 from marl_nb.draw.svg import BLUE, GREY, INK, ORANGE, place, svg, text
 from marl_nb.widgets.base import Pictured
 from marl_nb.widgets.timeline import Timeline
 
-WAYS = {"zero-filled": "zero-filling", "decision": "per decision", "clock": "by the clock"}
+WAYS = {"zero-filled": "zero-filling", "clock": "by the clock", "decision": "per decision"}
 WIDTH, BAND, BAR = 740, 70, 40
 
 
@@ -18,7 +20,8 @@ def credit(script: str, paid: int, gamma: float, way: str) -> dict[int, float]:
     if way == "zero-filled":
         return {time: gamma ** (paid - time - 1) for time in range(paid)}
     shares: dict[int, float] = {}
-    for time in reversed(range(paid)):
+    before = re.sub(r"T[.r]*$", "", script[:paid])  # pay after death goes to the life that ended
+    for time in reversed(range(len(before))):
         if script[time] in "TU.":
             break
         if script[time] == "A":
@@ -29,7 +32,7 @@ def credit(script: str, paid: int, gamma: float, way: str) -> dict[int, float]:
 class CreditFlow(Pictured):
     """One agent sleeps, dies and is born again. A reward of 1 flows back from where it is paid."""
 
-    PLACES = ("during the sleep", "after the sleep", "in the next life")
+    PLACES = ("during the sleep", "after the sleep", "after the death", "in the next life")
 
     def __init__(self) -> None:
         self.when = widgets.ToggleButtons(options=self.PLACES, value=self.PLACES[1])
@@ -40,8 +43,8 @@ class CreditFlow(Pictured):
 
     def picture(self) -> str:
         sleep = self.sleep.value
-        script = f"AAA{'z' * sleep}AAT.AAT"
-        paid = sleep + (2, 5, 9)[self.when.index]
+        script = f"AAA{'z' * sleep}AAT..AAT"
+        paid = sleep + (2, 5, 7, 10)[self.when.index]
         timeline = Timeline({"one agent's row": script}, WIDTH)
         top, height = timeline.height + 14, timeline.height + 14 + BAND * len(WAYS) + 30
         x = timeline.x(paid + 0.5)

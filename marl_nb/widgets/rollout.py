@@ -1,6 +1,7 @@
 """A stock rollout buffer as a table of steps by rows, with its placeholders marked."""
 
 from collections.abc import Sequence
+from html import escape
 from typing import Any
 
 import ipywidgets as widgets
@@ -14,12 +15,22 @@ WIDTH, LEFT, TOP, ROW = 740, 130, 46, 20
 SHOWN = 12
 """The most numbers of an observation that are spelled out."""
 
+# A picture cannot call Python, so a click on a cell fills in the controls, as a user would.
+ON_CLICK = """
+const cell = event.target.closest("[data-step]"), view = this.closest(".widget-vbox");
+if (cell && view) {
+  const agent = view.querySelector("select"), step = view.querySelector("input[type=number]");
+  agent.selectedIndex = cell.closest("[data-agent]").dataset.agent;
+  step.value = cell.dataset.step;
+  for (const control of [agent, step]) control.dispatchEvent(new Event("change", {bubbles: true}));
+}"""
+
 
 class RolloutView(Pictured):
     """Shows `buffer`, SB3's `RolloutBuffer`, one copy of the environment at a time.
 
     `real[step, row]` says whether that cell is a real decision. Each copy has a row for each of
-    the `agents`.
+    the `agents`. A click picks a cell, and so do the controls.
     """
 
     def __init__(self, buffer: Any, real: Any, agents: Sequence[Agent]) -> None:
@@ -43,21 +54,25 @@ class RolloutView(Pictured):
         self.copy = widgets.IntSlider(0, 0, rows // len(self.agents) - 1, description="copy")
         names = [(str(agent), index) for index, agent in enumerate(self.agents)]
         self.agent = widgets.Dropdown(options=names, description="agent")
-        self.step = widgets.IntSlider(0, 0, self.steps - 1, description="step")
-        sliders = [self.copy, self.agent, self.step]
-        self.canvas = self.live_picture(self.showing, *sliders)
-        for control in sliders:
-            control.layout.width, control.style.description_width = "245px", "40px"
-        super().__init__([self.showing, widgets.HBox(sliders), self.canvas])
+        self.step = widgets.BoundedIntText(0, min=0, max=self.steps - 1, description="step")
+        controls = [self.copy, self.agent, self.step]
+        self.canvas = self.live_picture(self.showing, *controls)
+        for control, width in zip(controls, (240, 200, 120), strict=True):
+            control.layout.width, control.style.description_width = f"{width}px", "40px"
+        super().__init__([self.showing, widgets.HBox(controls), self.canvas])
 
     def picture(self) -> str:
         first, cell = self.copy.value * len(self.agents), (WIDTH - LEFT - 8) / self.steps
         floor = TOP + ROW * len(self.agents)
-        parts = [self._legend()]
+        parts, rows = [self._legend()], ""
         for index, agent in enumerate(self.agents):
             label = f"row {first + index}: {shorten(agent, 11)}"
             parts.append(text(LEFT - 8, TOP + ROW * index + 14, label, text_anchor="end"))
-            parts.append(place(LEFT, TOP + ROW * (index + 0.5), self._row(first + index, cell)))
+            row = place(LEFT, TOP + ROW * (index + 0.5), self._row(first + index, cell))
+            rows += f'<g data-agent="{index}">{row}</g>'
+        parts.append(
+            f'<g onclick="{escape(ON_CLICK)}" cursor="pointer" pointer-events="all">{rows}</g>'
+        )
         parts.append(text(LEFT - 8, floor + 16, "step", text_anchor="end", opacity=0.7))
         for step in range(0, self.steps, max(1, self.steps // 8)):
             x = LEFT + cell * (step + 0.5)
@@ -77,13 +92,14 @@ class RolloutView(Pictured):
         parts = []
         for step in range(self.steps):
             real, x = self.real[step, row], cell * step
-            parts.append(_cell(x, cell, real, 1 if numbers is None else 0.25))
+            marks = _cell(x, cell, real, 1 if numbers is None else 0.25)
             if numbers is not None and (value := numbers[step, row]):
                 height = np.sign(value) * max(1, 8 * abs(value / largest) ** 0.5)
-                parts.append(
+                marks += (
                     f'<path d="M{x + cell / 2:.1f} 0v{-height:.1f}" stroke-width="{cell / 2:.1f}" '
                     f'stroke="{GREEN if value > 0 else RED}"/>'
                 )
+            parts.append(f'<g data-step="{step}">{marks}</g>')
         return "".join(parts)
 
     def _legend(self) -> str:
