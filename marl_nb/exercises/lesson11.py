@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from math import isclose
+from numbers import Real
 from typing import Any
 
 from marl_nb.core.lifecycle import Agent
@@ -23,8 +24,9 @@ def _test_dormant_share(attempt: Callable[[Episode], Any]) -> None:
     ]
     for scripts, share, why in cases:
         got = attempt(record(ScriptedEnv(scripts, "pool")))
+        expect(isinstance(got, Real), f"Return one number, from 0 to 1, not {got!r}.")
         expect(
-            got is not None and isclose(got, share, abs_tol=1e-6),
+            isclose(got, share, abs_tol=1e-6),
             f"For {scripts} the share is {share}, but you return {got}. {why}",
         )
 
@@ -45,12 +47,21 @@ def _test_losing_lives(attempt: Callable[[Episode], Any]) -> None:
     expect(("a", 0) not in got, f"{story}. Life 0 gains 2 in all: judge its sum, not one reward.")
     expect(set(got) == {("a", 1)}, f"{story}. Expected {{('a', 1)}}, but you return {got}.")
 
+    pay = {1: -1.0, 2: -1.0, 3: 5.0}
+    got = attempt(record(ScriptedEnv({"a": "AATr", "b": "AU"}, reward=lambda _, time: pay[time])))
+    expect(
+        ("a", 0) not in got,
+        "Agent 'a' earns -1 twice, and is paid 5 after its death. That belongs to its life too, "
+        "and `episode.transitions()` has it in the last reward.",
+    )
+    expect(("b", 0) in got, "Agent 'b' earns -1 and is cut off. That is a losing life too.")
+
 
 dormancy = Exercise(
     _test_dormant_share,
     dormant_share,
     "A transition covers `t.elapsed` steps of a life, and the agent acts on just one of them.",
-    "The larger this share, the more it matters whether you discount by decision or by the clock.",
+    "The larger this share, the further apart decisions are, and the nearer to 1 gamma must be.",
 )
 losses = Exercise(
     _test_losing_lives,
