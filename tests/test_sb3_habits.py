@@ -1,6 +1,5 @@
 """What SB3's users expect of a model: callbacks, logs, saving, and clear refusals."""
 
-import gc
 import sys
 
 import numpy as np
@@ -138,7 +137,6 @@ def test_training_goes_on_after_an_interrupt_at_any_line():
         finally:
             sys.settrace(tracer)
         assert torch.is_grad_enabled()
-        gc.enable()  # a trace can strike inside a `finally`, where a signal cannot
         before = weights(model)
         model.learn(24, reset_num_timesteps=False)
         assert np.isfinite(weights(model)).all() and (weights(model) != before).any()

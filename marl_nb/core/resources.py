@@ -1,7 +1,10 @@
 """The cores and memory that this process may use: in a container, fewer than the host has."""
 
+import gc
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -21,6 +24,20 @@ def memory() -> int:
     """Bytes."""
     limit = _numbers("memory.max") or _numbers("memory/memory.limit_in_bytes")
     return min([psutil.virtual_memory().total, *limit])
+
+
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """Within this block, Python looks for garbage only after 100,000 new objects, and not 700.
+
+    Records are many and hold no cycles. In a crowd, looking through them took 40% of the time.
+    """
+    young, *older = gc.get_threshold()
+    try:
+        gc.set_threshold(young and max(young, 100_000), *older)
+        yield
+    finally:
+        gc.set_threshold(young, *older)
 
 
 def _numbers(*names: str) -> list[int]:

@@ -1,6 +1,5 @@
 """The one collector. It plays copies of an environment, for `record`, `evaluate` and training."""
 
-import gc
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,6 +24,7 @@ from marl_nb.core.lifecycle import (
     snapshot,
 )
 from marl_nb.core.masks import mask_of
+from marl_nb.core.resources import seldom_collecting
 from marl_nb.play.policies import Actor, as_actor
 from marl_nb.play.records import Decisions, Member, Outcomes, Step, Tick, joined
 from marl_nb.play.state import state_of
@@ -202,18 +202,8 @@ class Group:
             ticks.append(self._begin(copy, options[copy.index] or None))
         return Step(self._due(), joined(Outcomes, ()), ticks)
 
+    @seldom_collecting()
     def step(self, actions: list[Any]) -> Step:
-        # A step frees as many records as it makes. Seen halfway, that sets off Python's garbage
-        # collector, which in a crowd would take 40% of the time.
-        was_enabled = gc.isenabled()
-        try:
-            gc.disable()
-            return self._step(actions)
-        finally:
-            if was_enabled:
-                gc.enable()
-
-    def _step(self, actions: list[Any]) -> Step:
         rest, ticks = iter(actions), []
         closed: list[Transition] = []
         copies: list[int] = []

@@ -18,6 +18,7 @@ from marl_nb.core.lifecycle import (
     Transition,
     snapshot,
 )
+from marl_nb.core.resources import seldom_collecting
 from marl_nb.draw.player import page
 from marl_nb.draw.scene import Scene
 from marl_nb.play.collector import play
@@ -101,6 +102,7 @@ class Episode:
         )
 
 
+@seldom_collecting()
 def record(
     env: Any,
     policy: Any = None,
