@@ -51,19 +51,19 @@ def sweep(task, names, seeds, steps, episodes):
 
 
 def tag(seeds, steps, episodes):
-    from mpe2 import simple_tag_v3
+    from mpe2 import simple_tag_v4
 
     def side(agent):
         return agent.split("_")[0]
 
     def caught(chasers):
         players = {"adversary": chasers, "agent": None}
-        result = marl_nb.evaluate(simple_tag_v3.parallel_env, players, episodes, team_of=side)
+        result = marl_nb.evaluate(simple_tag_v4.parallel_env, players, episodes, team_of=side)
         return result.teams["adversary"]
 
     print(f"{'simple_tag':20}{'random':10}{caught(None)}")
     for seed in range(seeds):
-        config = rllib.ppo_config(simple_tag_v3.parallel_env, side)
+        config = rllib.ppo_config(simple_tag_v4.parallel_env, side)
         algo = trained(config.multi_agent(policies_to_train=["adversary"]), seed, steps)
         print(f"{'simple_tag':20}{'defaults':10}{caught(algo)}", flush=True)
 
@@ -74,13 +74,13 @@ if __name__ == "__main__":
     parser.add_argument("--tasks", nargs="+", choices=everything, default=everything)
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=["defaults"])
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--steps", type=int, default=4000, help="four times this on simple_tag")
+    parser.add_argument("--steps", type=int, default=4000, help="ten times this on simple_tag")
     parser.add_argument("--episodes", type=int, default=10)
     given = parser.parse_args()
     with rllib.session():
         torch.set_num_threads(1)
         for task in given.tasks:
             if task == "simple_tag":
-                tag(given.seeds, 4 * given.steps, 10 * given.episodes)
+                tag(given.seeds, 10 * given.steps, 20 * given.episodes)
             else:
                 sweep(task, given.settings, given.seeds, given.steps, given.episodes)

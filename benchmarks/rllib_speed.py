@@ -96,9 +96,9 @@ def orchard():
 
 
 def simple_spread():
-    from mpe2 import simple_spread_v3
+    from mpe2 import simple_spread_v4
 
-    return simple_spread_v3.parallel_env(N=AGENTS)
+    return simple_spread_v4.parallel_env(N=AGENTS)
 
 
 def stock_config(make_env, ours):
@@ -159,10 +159,10 @@ class Parade(Cues):
 def endless():
     algo = rllib.ppo_config(Parade).training(num_epochs=1).build_algo()
     print("one endless episode\n   lives  seconds for an iteration  MB held")
-    for iteration in range(1, 41):
+    for iteration in range(1, 31):
         start = time.process_time()
         lives = algo.train()["num_env_steps_sampled_lifetime"]
-        if iteration in (4, 40):
+        if iteration in (3, 30):
             seconds, held = time.process_time() - start, psutil.Process().memory_info().rss >> 20
             print(f"{lives:8.0f}{seconds:26.2f}{held:9}")
 
