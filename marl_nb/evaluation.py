@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from html import escape
 from math import isclose
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from marl_nb.core.estimates import Estimate, estimate, share
-from marl_nb.core.kinds import EnvFactory
+from marl_nb.core.kinds import EnvFactory, as_parallel, build
 from marl_nb.core.lifecycle import Agent
 from marl_nb.play.policies import Team, TeamOf, manner, with_teams
 from marl_nb.play.scores import Life, Score, Trial
@@ -298,6 +299,10 @@ def compare(
     scores = Trial(make_env, players, seeds, max_steps, deterministic).run(workers)
     agents = dict.fromkeys(agent for own in scores for score in own for agent in score.paid)
     sides = {agent: team_of(agent) for agent in agents} if team_of else {}
+    if team_of:  # a team that never got to act has its return of 0 too
+        with closing(as_parallel(build(make_env))) as env:
+            listed = {team_of(a): a for a in getattr(env, "possible_agents", None) or ()}
+        sides |= {agent: team for team, agent in listed.items() if team not in sides.values()}
     return Comparison(
         (name, Evaluation(seeds, own, sides, manner(player, deterministic)))
         for name, player, own in zip(policies, players, scores, strict=True)

@@ -165,3 +165,11 @@ def test_a_model_plays_as_the_table_says_and_repeats(workers):
     assert "Actions: sampled" in repr(sampled) and "Actions: likeliest" in repr(likeliest)
     assert evaluate(DrawnGame, model, 4, workers=workers).scores == sampled.scores
     assert likeliest.scores != sampled.scores
+
+
+def test_a_team_that_never_acts_can_win():
+    def make_env():
+        return ScriptedEnv({"a": "AT", "b": ".."}, reward=lambda agent, time: -1)
+
+    result = evaluate(make_env, None, 3, team_of=str)
+    assert {team: wins.mean for team, wins in result.wins.items()} == {"a": 0, "b": 1}

@@ -324,3 +324,44 @@ def test_knights_archers_zombies_trains_unwrapped():
     assert sum(t.truncated for t in ends) == 4
     assert np.isfinite(weights(model)).all() and (weights(model) != before).any()
     assert marl_nb.record(make_env(), model).steps == 20
+
+
+def test_a_model_with_a_predict_of_its_own_acts_through_it():
+    contrib = pytest.importorskip("sb3_contrib")
+    maskable = contrib.MaskablePPO("MlpPolicy", stock_env())
+    assert team_return(lambda: Quiz(**MASKED["in the info"][1]), maskable) == 0
+    assert len({t.action for t in marl_nb.record(Quiz(), maskable).transitions()}) == 3
+
+    class Careful(PPO):
+        def predict(self, observation, **options):
+            return np.ones(len(observation), int), None
+
+    careful = Careful("MlpPolicy", stock_env())
+    assert {t.action for t in marl_nb.record(Quiz(), careful).transitions()} == {1}
+    with pytest.raises(LifecycleError, match="forbids the action 1"):
+        team_return(lambda: Quiz(**MASKED["in the info"][1]), careful)
+
+
+def test_an_environment_that_consults_another_is_no_wrapper():
+    template = ScriptedEnv({"x": "AAU"})
+
+    class Consulting(Quiz):
+        scene = "kitchen"
+
+        def __init__(self):
+            super().__init__()
+            self.template = template
+
+        def step(self, actions):
+            self.template.reset()
+            self.template.step({})
+            return super().step(actions)
+
+    assert marl_nb.record(Consulting(), small(Consulting).learn(1)).steps == 6
+
+
+def test_a_new_environment_starts_new_episodes_even_if_asked_not_to():
+    model = small(Quiz, n_steps=4).learn(1)
+    model.set_env(model.env, force_reset=False)
+    model.learn(1, reset_num_timesteps=False)
+    assert min(t.step for t in model.rollout_buffer.transitions) == 0

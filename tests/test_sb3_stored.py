@@ -12,7 +12,7 @@ import supersuit
 import torch
 from gymnasium import spaces
 from sb3_envs import DECISIONS, THREE, Quiz, small, weights
-from stable_baselines3 import PPO
+from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 from stored_envs import Gates, GatesInInfo
@@ -174,3 +174,36 @@ def test_an_interrupted_save_leaves_the_old_file(tmp_path, monkeypatch):
         model.save("~/models/one")
     assert [path.read_bytes() for path in (tmp_path / "models").iterdir()] == [old]
     assert (weights(SharedPPO.load("~/models/one")) == weights(model)).all()
+
+
+def test_each_resume_plays_new_episodes(tmp_path):
+    small(Quiz).save(tmp_path / "model")
+    first_seeds = set()
+    for _ in range(3):
+        model = SharedPPO.load(tmp_path / "model", AgentVecEnv(Quiz, 2)).learn(20)
+        first_seeds.add(model.env.envs[0].seeds[0])
+        model.save(tmp_path / "model")
+    assert len(first_seeds) == 3
+
+
+def test_getting_and_setting_parameters_changes_nothing():
+    model = trained()
+    before = weights(model)
+    model.set_parameters(model.get_parameters())
+    model.set_parameters({"policy": model.get_parameters()["policy"]}, exact_match=False)
+    assert (weights(model) == before).all() and score(offset_quiz, model) == DECISIONS
+
+
+class Lenient(GatesInInfo):
+    def step(self, actions):
+        return super().step(dict.fromkeys(actions, -1))
+
+
+def test_stock_models_whose_observations_were_not_scaled_are_scored(tmp_path):
+    def rows():
+        env = supersuit.pettingzoo_env_to_vec_env_v1(Lenient())
+        return supersuit.concat_vec_envs_v1(env, 1, base_class="stable_baselines3")
+
+    PPO("MlpPolicy", VecNormalize(rows(), norm_obs=False), n_steps=32).learn(1).save(tmp_path / "m")
+    for model in (PPO.load(tmp_path / "m"), DQN("MlpPolicy", rows(), buffer_size=8).learn(8)):
+        assert marl_nb.record(GatesInInfo(), model).steps == 16

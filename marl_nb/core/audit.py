@@ -27,7 +27,8 @@ FOR_TURNS = (
 )
 FOR_OTHERS = (
     "Take it off, or let it pass on env.agents, env.episode_over and every entry of the five "
-    "dicts, as a subclass of pettingzoo.utils.BaseParallelWrapper does."
+    "dicts, as a subclass of pettingzoo.utils.BaseParallelWrapper does. If it is no wrapper, and "
+    "only consults another environment, have it keep that one in a list."
 )
 
 

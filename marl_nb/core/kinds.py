@@ -1,7 +1,7 @@
 """What kind of thing was passed as an environment, and what to say if it is the wrong kind."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -102,19 +102,35 @@ def unaudited(env: Any) -> ParallelEnv:
     raise TypeError(f"Expected a PettingZoo ParallelEnv, but {name} {problem}{end}")
 
 
-def layers(env: Any) -> Iterator[Any]:
-    """`env`, then each environment that it wraps, outermost first."""
+def layers(env: Any, guess: bool = True) -> Iterator[Any]:
+    """`env`, then each environment that it wraps, outermost first.
+
+    A wrapper holds that as `env` or `aec_env`. To `guess` is to take for one, also, what holds a
+    single environment with some of the same agents under another name.
+    """
     seen = set()
-    while env is not None:
+    while env is not None and id(env) not in seen:  # one may hold its wrapper, or itself
         yield env
         seen.add(id(env))
         own = getattr(env, "__dict__", {})
-        inside = [e for e in own.values() if isinstance(e, (ParallelEnv, AECEnv))]
+        inside = [e for e in own.values() if guess and isinstance(e, (ParallelEnv, AECEnv))]
         named = (own.get("env"), own.get("aec_env"))
         usual = (e for e in named if isinstance(e, (ParallelEnv, AECEnv)) or is_rllib_env(e))
-        env = next(usual, inside[0] if len(inside) == 1 else None)
-        if id(env) in seen:  # an environment may hold its wrapper, or itself
-            return
+        env = next(usual, inside[0] if len(inside) == 1 and _overlap(env, inside[0]) else None)
+
+
+def _overlap(one: Any, other: Any) -> bool:
+    ours, theirs = (getattr(env, "possible_agents", None) or () for env in (one, other))
+    return not (ours and theirs and set(ours).isdisjoint(theirs))
+
+
+def check_fresh(envs: Sequence[Any]) -> None:
+    """Refuse the results of several calls of `make_env`, if two are one environment inside."""
+    if len({id([*layers(env, guess=False)][-1]) for env in envs}) < len(envs):
+        raise ValueError(
+            "make_env returned the same environment twice, so its copies would disturb each other. "
+            "It must build a fresh one on each call: lambda: MyEnv(), not lambda: env."
+        )
 
 
 def _is_ours(layer: Any) -> bool:

@@ -262,7 +262,7 @@ class Lifecycle:
         else:
             self._open_decisions(unflagged, moment)
         moment.living = tuple(self.open)
-        if self.forgetful and self._ended_at:
+        if self.forgetful:
             self._forget(moment)
         self.moment = moment
 
@@ -329,11 +329,14 @@ class Lifecycle:
             self._end_life(agent, terminated, moment, agent in observed)
 
     def _forget(self, moment: Moment) -> None:
+        if len(self._ignored_actions) > MEMORY + len(moment.agents):
+            self._ignored_actions.clear()
         while self._ended_at and next(iter(self._ended_at.values())) < moment.time - MEMORY:
             agent, _ = self._ended_at.popitem(last=False)
-            if agent not in moment.agents and agent not in self._roster():
+            if agent in moment.agents:
+                self._ended_at[agent] = moment.time
+            elif agent not in self._roster():
                 self._lives.pop(agent, None)
-                self._ignored_actions.pop(agent, None)
                 self._finished.discard(agent)
                 self._dead.discard(agent)
 

@@ -222,7 +222,7 @@ class _Examination:
             return self._subject(self._make(), Findings())
 
         findings, made, difference = self.findings, self._make(), None
-        is_shared = [*layers(made)][-1] is [*layers(evidence.subject.made)][-1]
+        is_shared = [*layers(made, False)][-1] is [*layers(evidence.subject.made, False)][-1]
         if is_shared:
             findings.add("same-instance", None, "a new environment", "the first one again")
         if holds_rllib_env(made):

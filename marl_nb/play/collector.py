@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
@@ -12,7 +13,7 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from marl_nb.core.deaths import Deaths
-from marl_nb.core.kinds import EnvFactory, by_clock, layers, make_trainable
+from marl_nb.core.kinds import EnvFactory, by_clock, check_fresh, make_trainable
 from marl_nb.core.lifecycle import (
     IDLE_LIMIT,
     Agent,
@@ -174,11 +175,7 @@ class Group:
         self, make_env: EnvFactory, share: range, copies: int, max_steps: int | None, cast: Any
     ) -> None:
         self.envs = {index: make_trainable(make_env) for index in share}
-        if len({id(list(layers(env))[-1]) for env in self.envs.values()}) < len(share):
-            raise ValueError(
-                "make_env returned the same environment twice. It must build a fresh one on each "
-                "call: lambda: MyEnv(), not lambda: env."
-            )
+        check_fresh(list(self.envs.values()))
         self.copies = []
         for index, env in self.envs.items():
             numbers = iter(range(index, sys.maxsize, copies))  # no two copies use the same
@@ -270,4 +267,8 @@ def _team_view(env: ParallelEnv, moment: Moment) -> tuple[list[Member], Any]:
         for t in (moment.closed if moment.over else ())
         if t.truncated
     ]
-    return members, state_of(env) if members or moment.acting else None
+    if not moment.over:
+        return members, state_of(env) if moment.acting else None
+    with suppress(ValueError):  # a state that is built from env.agents ends with them
+        return members, state_of(env) if members else None
+    return members, None

@@ -120,7 +120,7 @@ def record(
     """
     policy, team_of = with_teams(policy, team_of)
     env = as_parallel(env)
-    draw = next((layer.scene for layer in layers(env) if hasattr(layer, "scene")), None)
+    draw = next(filter(callable, (getattr(layer, "scene", None) for layer in layers(env))), None)
     episode = Episode()
     latest: dict[Agent, Transition] = {}
     for moment in play(env, policy, seed, max_steps, deterministic):

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 from pettingzoo import ParallelEnv
 
 from marl_nb.core.codec import Codec, Spaces
-from marl_nb.core.kinds import EnvFactory, layers, make_trainable
+from marl_nb.core.kinds import EnvFactory, check_fresh, make_trainable
 from marl_nb.core.lifecycle import Agent, LifecycleError, Moment
-from marl_nb.core.rllib_view import ParallelView
 from marl_nb.play.collector import play
 
 PolicyOf = Callable[[Any], Any]
@@ -32,11 +31,7 @@ class Survey(NamedTuple):
 def survey(make_env: EnvFactory) -> Survey:
     """Play the start of an episode. Raise if RLlib's networks cannot be laid out for it."""
     with closing(make_trainable(make_env)) as env, closing(make_trainable(make_env)) as other:
-        if _core(env) is _core(other):
-            raise ValueError(
-                "make_env returned the same environment twice, so its copies would disturb each "
-                "other. Build a fresh one in each call: lambda: MyEnv(...)."
-            )
+        check_fresh([env, other])
         shown: dict[Agent, Spaces] = {}
         tried: dict[tuple[Agent, bool], Codec] = {}
         pays_the_dead = False
@@ -100,11 +95,6 @@ def policies(codecs: Iterable[Codec], policy_of: PolicyOf | None = None) -> dict
                 "them separate policies with policy_of, or pad their spaces to match."
             )
     return teams
-
-
-def _core(env: ParallelEnv) -> Any:
-    *_, inner = layers(env)
-    return inner.env if isinstance(inner, ParallelView) else inner
 
 
 def _listed(env: ParallelEnv, shown: dict[Agent, Spaces]) -> dict[Agent, Spaces]:

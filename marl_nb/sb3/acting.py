@@ -2,21 +2,24 @@
 
 import copy
 from collections.abc import Mapping
+from inspect import signature
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
+from scipy.special import ndtr
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.utils import obs_as_tensor
 
-from marl_nb.core.lifecycle import Agent, Moment
-from marl_nb.core.masks import FORBIDDEN
-from marl_nb.core.spaces import with_zero
+from marl_nb.core.lifecycle import Agent, Moment, blaming
+from marl_nb.core.masks import FORBIDDEN, check_action
+from marl_nb.core.spaces import stack, with_zero
 from marl_nb.play.policies import Actor
-from marl_nb.sb3.arrays import Arrays, Rows, each
+from marl_nb.sb3.arrays import Arrays, Rows
 from marl_nb.sb3.distributions import masked
 from marl_nb.sb3.vec_env import as_list
 
@@ -60,6 +63,7 @@ def sb3_actor(model: Any, env: ParallelEnv, seed: int | None, deterministic: boo
     refuse_lost_normalizer(model)
     vec_normalize = model.get_vec_normalize_env()
     rng = np.random.default_rng(None if seed is None else [seed, 2])
+    likeliest = deterministic or not samples(model)
     rows: Any = None
 
     def act(moment: Moment) -> Mapping[Agent, Any]:
@@ -70,23 +74,41 @@ def sb3_actor(model: Any, env: ParallelEnv, seed: int | None, deterministic: boo
         inputs = rows.observations(list(moment.acting.values()), times, agents)
         if vec_normalize:
             inputs = vec_normalize.normalize_obs(inputs)
-        elif hasattr(model, "inputs"):  # a SharedPPO keeps its own statistics
-            inputs = model.inputs(inputs)
         masks = rows.masks([moment.mask(agent) for agent in agents], times, agents)
         with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
             on_cpu = model.device.type == "cpu"  # seeding every device is slow
             (torch.default_generator if on_cpu else torch).manual_seed(int(rng.integers(2**63)))
-            if model.use_sde and not deterministic and isinstance(model.policy, ActorCriticPolicy):
+            if model.use_sde and not likeliest:
                 model.policy.reset_noise(len(agents))
-            actions = choose(model.policy, inputs, masks, deterministic)
+            if not model.predict.__module__.startswith(("stable_baselines3.", "marl_nb.sb3.")):
+                return _own_prediction(model, moment, inputs, masks, likeliest)
+            if hasattr(model, "inputs"):  # a SharedPPO keeps its own statistics
+                inputs = model.inputs(inputs)
+            actions = choose(model.policy, inputs, masks, likeliest)
         return dict(zip(agents, as_list(actions, model.action_space), strict=True))
 
     return act
 
 
+def _own_prediction(
+    model: Any, moment: Moment, inputs: Arrays, masks: Any, deterministic: bool
+) -> dict[Agent, Any]:
+    """The actions of a model that has a `predict` of its own, as `MaskablePPO` has."""
+    takes_masks = masks is not None and "action_masks" in signature(model.predict).parameters
+    if hasattr(model, "rows"):  # a SharedPPO takes observations as the environment gives them
+        inputs = stack(model.rows.seen, list(moment.acting.values()))
+    extra = {"action_masks": masks} if takes_masks else {}
+    chosen, _ = model.predict(inputs, deterministic=deterministic, **extra)
+    actions = dict(zip(moment.acting, as_list(chosen, model.action_space), strict=True))
+    for agent, action in actions.items():
+        with blaming(moment.time, agent):
+            check_action(model.action_space, action, moment.mask(agent))
+    return actions
+
+
 def samples(model: Any) -> bool:
     """Whether the model drew its actions from its own distribution in training."""
-    return isinstance(getattr(model, "policy", None), ActorCriticPolicy)
+    return hasattr(getattr(model, "policy", None), "get_distribution")
 
 
 def portable(model: Any) -> Any:
@@ -102,16 +124,33 @@ def portable(model: Any) -> Any:
 
 def refuse_lost_normalizer(model: Any) -> None:
     """Refuse a model that was trained on scaled observations, and no longer knows their scale."""
-    raw, scaled = model._last_original_obs, model._last_obs
-    if raw is None or model.get_vec_normalize_env():
+    if model._last_original_obs is None or model.get_vec_normalize_env():
         return
-    same = scaled is not None and each(np.array_equal, raw, scaled)
-    if not (all(same.values()) if isinstance(same, dict) else same):
+    # SB3 stores no word of VecNormalize, only the last observations that it got. An off-policy
+    # model always keeps two sets of them, and an on-policy one only under VecNormalize.
+    chance = _chance_if_scaled(model.observation_space, model._last_obs)
+    if chance is None or (chance > 1e-3 and not isinstance(model, OffPolicyAlgorithm)):
         raise ValueError(
             "This model was trained under VecNormalize, whose statistics are not in its file, and "
             "would act wrongly without them. Load both: "
-            "PPO.load(path, env=VecNormalize.load(statistics_path, vec_env))."
+            "PPO.load(path, env=VecNormalize.load(statistics_path, vec_env)). If that scaled only "
+            'rewards, load it with custom_objects={"_last_original_obs": None}.'
         )
+
+
+def _chance_if_scaled(space: Any, seen: Any) -> float | None:
+    """The chance that scaled numbers would be within `space`. None if `seen` are not."""
+    if seen is None:
+        return 1.0
+    parts = space.spaces if isinstance(space, spaces.Dict) else {None: space}
+    boxes = {key: part for key, part in parts.items() if isinstance(part, spaces.Box)}
+    chance = 1.0 if boxes else 0.0
+    for key, box in boxes.items():
+        rows = seen if key is None else seen[key]
+        if ((rows < box.low) | (rows > box.high)).any():
+            return None
+        chance *= np.prod(ndtr(box.high.astype(float)) - ndtr(box.low.astype(float))) ** len(rows)
+    return chance
 
 
 def _rows_for(model: Any, env: ParallelEnv, agent: Agent, known: Rows | None) -> Rows:

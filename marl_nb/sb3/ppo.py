@@ -45,6 +45,7 @@ class SharedPPO(PPO):
 
     rollout_buffer: DecisionBuffer  # type: ignore[assignment]
     _last_obs: Any
+    _for_stock = False
 
     def __init__(
         self,
@@ -163,7 +164,7 @@ class SharedPPO(PPO):
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed everything. A model that has been trained gets new episodes, not its first again."""
-        super().set_random_seed(resumed(seed, self.num_timesteps))
+        super().set_random_seed(resumed(seed, self.num_timesteps, self._n_updates))
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         """Go on with another `AgentVecEnv`, which may have another number of copies."""
@@ -175,6 +176,7 @@ class SharedPPO(PPO):
             raise
         self._take_spaces()
         self.rollout_buffer.clear()
+        self._last_obs = None  # whatever `force_reset` says, as the open decisions are gone
 
     def learn(
         self,
@@ -380,8 +382,10 @@ class SharedPPO(PPO):
 
     def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
         """Write SB3's usual zip. If that fails or is interrupted, an older file stays whole."""
+        stored = copy.copy(self)
+        stored._for_stock = True
         with storage.writing(path) as file:
-            super().save(file, exclude, include)
+            PPO.save(stored, file, exclude, include)
 
     @classmethod
     def load(cls, path: Any, env: Any = None, *args: Any, **kwargs: Any) -> Self:
@@ -393,7 +397,7 @@ class SharedPPO(PPO):
         return model
 
     def get_parameters(self) -> dict[str, dict]:
-        return storage.pack(self, super().get_parameters())
+        return storage.pack(self, super().get_parameters(), self._for_stock)
 
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: Any = "auto"
@@ -406,7 +410,7 @@ class SharedPPO(PPO):
 
     def _excluded_save_params(self) -> list[str]:
         # Nothing of ours is pickled, so a saved model does not depend on this package's layout.
-        state = ["_last_obs", "_observed", "_network", "_noise", "by_clock"]
+        state = ["_last_obs", "_observed", "_network", "_noise", "_for_stock", "by_clock"]
         parts = ["rows", "normalizer", "team_critic", "rollout_buffer_class"]
         return super()._excluded_save_params() + state + parts
 
@@ -418,8 +422,8 @@ def _policy_for(policy: Any, space: Space) -> Any:
     return policy
 
 
-def resumed(seed: int | None, decisions: int) -> int | None:
-    """The seed to go on with after so many decisions."""
-    if seed is None or not decisions:
+def resumed(seed: int | None, *progress: int) -> int | None:
+    """The seed to go on with after so many decisions, or updates."""
+    if seed is None or not any(progress):
         return seed
-    return int(np.random.SeedSequence([seed, decisions]).generate_state(1)[0]) // 2
+    return int(np.random.SeedSequence([seed, *progress]).generate_state(1)[0]) // 2

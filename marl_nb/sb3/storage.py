@@ -45,13 +45,13 @@ def source(path: Any) -> Any:
     return path if isinstance(path, io.IOBase) else Path(path).expanduser()
 
 
-def pack(model: "SharedPPO", parameters: dict[str, Any]) -> dict[str, Any]:
+def pack(model: "SharedPPO", parameters: dict[str, Any], for_stock: bool) -> dict[str, Any]:
     """PPO's `parameters`, with the normalizer and the team's critic."""
     ours = parameters["policy.optimizer"][OURS] = {}
     if model.team_critic:
         ours["team_critic"] = model.team_critic.stored()
     if model.normalize_observations:
-        folded = _folded(model)
+        folded = _folded(model) if for_stock else None
         if folded is None:  # stock PPO could not act alike, and refuses an entry that it lacks
             parameters["normalizer"] = model.normalizer.state_dict()
         else:

@@ -135,6 +135,7 @@ class AgentVecEnv(VecEnv):
         return self.due, np.array(rewards), np.array(dones), infos
 
     def close(self) -> None:
+        self.due = None
         self.collector.close()
 
     def get_images(self) -> Sequence[np.ndarray | None]:
