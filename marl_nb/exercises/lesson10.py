@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from marl_nb.evaluation import Estimate, estimate
-from marl_nb.exercises.base import Exercise, expect
+from marl_nb.exercises.base import Exercise, Wrong, expect
 
 
 def lead(first: np.ndarray, second: np.ndarray) -> Estimate:
@@ -34,7 +34,10 @@ def _test_lead(attempt: Any) -> None:
         f"{answer} has one sample for each episode, which averages the luck of training away. "
         "Take one for each row.",
     )
-    expect(np.allclose(answer, right), f"Expected {right}, but got {answer}.")
+    expect(
+        np.allclose(answer, right),
+        f"Expected {right}, but got {answer}. Give `estimate` one number for each of the 4 runs.",
+    )
 
 
 over_seeds = Exercise(
@@ -62,8 +65,11 @@ def _test_runners(attempt: Any) -> None:
         (8, 2, 1, None, "Learning alone takes longer than that."),
     ]
     for *given, right, why in cases:
-        answer = attempt(*given)
         call = f"runners_needed{tuple(given)}"
+        try:
+            answer = attempt(*given)
+        except ZeroDivisionError:
+            raise Wrong(f"{call} should be {right}, but it divides by zero. {why}") from None
         expect(answer == right, f"{call} should be {right}, not {answer!r}. {why}")
 
 
