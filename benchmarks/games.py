@@ -118,7 +118,7 @@ def rock_paper_scissors(seed):
 
 
 def tag(seed):
-    from mpe2.simple_tag_v3 import parallel_env
+    from mpe2.simple_tag_v4 import parallel_env
 
     def side(agent):
         return "chasers" if agent.startswith("adversary") else "runners"

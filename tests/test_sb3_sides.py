@@ -240,3 +240,9 @@ def test_it_goes_on_after_an_interrupt_within_a_step(kind):
         sides.learn(50)
     assert (weights(sides.models[0]) == before).all()
     assert (weights(sides.learn(50).models[0]) != before).any()
+
+
+def test_a_team_keeps_exploring_only_where_another_learns():
+    assert Teams("MlpPolicy", Quiz, str)["b"].ent_coef > 0
+    assert Teams("MlpPolicy", Quiz, str, fixed={"a": None})["b"].ent_coef == 0
+    assert Teams("MlpPolicy", Quiz, str, ent_coef=0)["b"].ent_coef == 0

@@ -15,11 +15,11 @@ from marl_nb.core.lifecycle import Agent
 from marl_nb.play.policies import Team, TeamOf
 from marl_nb.play.records import Step
 from marl_nb.sb3.ppo import SharedPPO
-from marl_nb.sb3.sides import Side, Sides, check_spaces
+from marl_nb.sb3.sides import Side, Sides, check_spaces, exploring
 from marl_nb.sb3.vec_env import Due, as_list
 
-DEFAULTS = {"ent_coef": 0.07, "n_epochs": 8, "gae_lambda": 0.6}
-"""Where games want other settings than `SharedPPO`'s. Above all, a player must keep exploring."""
+DEFAULTS = {"n_epochs": 8, "gae_lambda": 0.6}
+"""Where games want other settings than `SharedPPO`'s."""
 
 NETWORK = {"net_arch": [128, 128], "activation_fn": torch.nn.ReLU}
 ROLLOUT = 1250
@@ -75,11 +75,12 @@ class SelfPlay(Sides):
         self.pool_size, self.snapshot_every = pool_size, snapshot_every
         self.against_pool = against_pool
         teams = self._collect_from(make_env, copies=copies, max_steps=max_steps, workers=workers)
-        _, *spaces = next(iter(teams.values()))
+        own = next(iter(teams.values()))
+        settings = DEFAULTS | exploring(own, 0.07) | settings
         self._least_rollout = 0 if "n_steps" in settings else ROLLOUT
         if isinstance(policy, str):
             settings["policy_kwargs"] = NETWORK | (settings.get("policy_kwargs") or {})
-        self.model = SharedPPO.for_spaces(policy, *spaces, seed=seed, **DEFAULTS | settings)
+        self.model = SharedPPO.for_spaces(policy, *own[1:], seed=seed, **settings)
         self.pool: dict[int, SharedPPO] = {0: self.model.snapshot()}
         """Past selves, by the number of decisions that they were trained on."""
         self.rating = FIRST_RATING

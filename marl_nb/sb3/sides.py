@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import cloudpickle
 import numpy as np
+from gymnasium.spaces import Box
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.save_util import open_path
@@ -260,6 +261,14 @@ class Stored:
             raise ValueError(
                 f"The file's {argument} cannot be used here. Pass it to load."
             ) from error
+
+
+def exploring(spaces: Spaces, ent_coef: float) -> dict[str, float]:
+    """The setting that keeps a player trying its moves, for when its opponent changes.
+
+    A Gaussian's entropy has no upper limit, so continuous actions get no such bonus.
+    """
+    return {} if isinstance(spaces.action, Box) else {"ent_coef": ent_coef}
 
 
 def check_spaces(model: SharedPPO, team: Team, spaces: Spaces) -> None:

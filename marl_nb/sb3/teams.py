@@ -12,7 +12,7 @@ from marl_nb.core.kinds import EnvFactory
 from marl_nb.play.policies import Actor, Team, TeamOf, portable, team_actor
 from marl_nb.play.shared_spaces import Spaces
 from marl_nb.sb3.ppo import SharedPPO
-from marl_nb.sb3.sides import Side, Sides, check_spaces
+from marl_nb.sb3.sides import Side, Sides, check_spaces, exploring
 from marl_nb.sb3.vec_env import Due
 
 
@@ -44,18 +44,13 @@ class Teams(Sides, Mapping[Team, Any]):
             )
         self.fixed = dict(fixed or {})
         teams = self._start(make_env, copies=copies, max_steps=max_steps, workers=workers)
-        self._seat(
-            {
-                team: SharedPPO.for_spaces(
-                    policy,
-                    own.observation,
-                    own.action,
-                    seed=None if seed is None else seed + n,
-                    **settings,
-                )
-                for n, (team, own) in enumerate(teams.items())
-            }
-        )
+        models = {}
+        for n, (team, own) in enumerate(teams.items()):
+            chosen = (exploring(own, 0.05) if len(teams) > 1 else {}) | settings
+            models[team] = SharedPPO.for_spaces(
+                policy, *own[1:], seed=None if seed is None else seed + n, **chosen
+            )
+        self._seat(models)
 
     def _start(self, make_env: EnvFactory, **options: Any) -> dict[Team, Spaces]:
         """Start the collector, and give the spaces of the teams that learn."""
