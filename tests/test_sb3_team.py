@@ -298,6 +298,15 @@ def test_a_broken_state_is_named_and_troubles_only_the_team(state, cause):
     assert small(lambda: Lottery(state=state)).learn(30).num_timesteps >= 30
 
 
+def test_a_state_that_is_empty_at_the_time_limit():
+    class Roll(ScriptedEnv):
+        def state(self):
+            return np.ones(len(self.agents))
+
+    model = team(lambda: Roll({"a": "AAU", "b": "AAU"})).learn(50)
+    assert len(model.team_critic.state_weight) == 2
+
+
 def test_an_rllib_environment_has_its_state_read():
     from ray.rllib.env.multi_agent_env import MultiAgentEnv
 

@@ -28,6 +28,11 @@ class MeadowEnv(ParallelEnv):
     """
 
     metadata = {"name": "meadow", "render_modes": ["rgb_array"], "render_fps": 3}
+    agents: list[str]
+    places: dict[str, int]
+    time: int
+    stung_at: int
+    nectar: float
 
     def __init__(
         self,

@@ -44,7 +44,7 @@ class View(NamedTuple):
 
     time: int
     members: list[Sighting]
-    state: np.ndarray | None
+    state: Any
 
 
 class Views(NamedTuple):
@@ -258,7 +258,9 @@ def _last_view(tick: Tick, turn: Turn) -> View | None:
     if all(member.age for member in tick.members):
         return turn.view  # as for one agent that sleeps through its cut-off
     members = [(agent, seen, tick.time - age) for agent, seen, age in tick.members]
-    return View(tick.time, members, tick.state)
+    # A state that is built from env.agents is gone or short by now, since that list is empty.
+    whole = np.shape(tick.state) == np.shape(turn.view.state)
+    return View(tick.time, members, tick.state if whole else turn.view.state)
 
 
 def _split(rows: np.ndarray, parts: int) -> list[np.ndarray]:
