@@ -83,8 +83,8 @@ class MeadowEnv(ParallelEnv):
         self.nectar += sum(rewards.values())
         ended = {bee: bee in self.fallen or self.time >= self.max_cycles for bee in bees}
         self.agents = [bee for bee in bees if not ended[bee]]
-        observations, infos = {bee: self._view(bee) for bee in bees}, {bee: {} for bee in bees}
-        return observations, rewards, ended, dict.fromkeys(bees, False), infos
+        observations = {bee: self._view(bee) for bee in bees}
+        return observations, rewards, ended, dict.fromkeys(bees, False), {b: {} for b in bees}
 
     def _view(self, bee: str) -> np.ndarray:
         view = np.zeros(FLOWERS + 3, np.float32)
