@@ -194,9 +194,9 @@ class Adapter(MultiAgentEnv):
                 self._begin_life(agent)
             self._see(moment)
             for agent in moment.acting:
-                record, t = lives[agent], going_on.get(agent)
+                record, last = lives[agent], going_on.get(agent)
                 reports[record.life] = (
-                    self._close(record, t) if t else Report(record.seen, record.info)
+                    self._close(record, last) if last else Report(record.seen, record.info)
                 )
             if moment.acting or moment.over:
                 return reports

@@ -54,7 +54,7 @@ class Episode(MultiAgentEpisode):
         self._clock.append(dict.fromkeys(observations, 0))
         self._start_time = time.perf_counter()
 
-    def add_env_step(  # type: ignore[override]
+    def add_env_step(
         self,
         observations: ByLife,
         actions: ByLife,

@@ -16,7 +16,9 @@ from marl_nb.rllib.learner import Learner
 
 
 class PPOConfig(StartsSession, ppo.PPOConfig):
-    """RLlib's own `PPOConfig`, except that it starts Ray through `session()`."""
+    """RLlib's own `PPOConfig`, with our PPO and learner. It starts Ray through `session()`."""
+
+    minibatch_size: Any
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or PPO)

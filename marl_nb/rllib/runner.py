@@ -35,6 +35,9 @@ class Tally:
 class Runner(MultiAgentEnvRunner):
     """Plays the adapter. Its returns count all that was paid, with an agent's lives added up."""
 
+    _env_to_module: Gather
+    _module_to_env: Scatter
+
     def __init__(self, config: Any, **kwargs: Any) -> None:
         quieten()  # a remote runner is a process of its own
         self._discount = config.env_config.get(DISCOUNT, "decision")
@@ -148,11 +151,12 @@ class Runner(MultiAgentEnvRunner):
 
     def _report(self, tally: Tally) -> None:
         total = sum(tally.agent_returns.values())
-        parts = map(dict, (tally.agent_returns, tally.module_returns, tally.decisions))
+        parts = dict(tally.agent_returns), dict(tally.module_returns), dict(tally.decisions)
         self._log_episode_metrics(tally.length, total, tally.seconds, *parts)
 
     def _count(self, fragments: list[Episode]) -> None:
-        counts = Counter({(keys.NUM_ENV_STEPS_SAMPLED,): sum(map(len, fragments))})
+        counts: Counter[tuple[str, ...]] = Counter()
+        counts[(keys.NUM_ENV_STEPS_SAMPLED,)] = sum(map(len, fragments))
         for fragment in fragments:
             counts[(keys.NUM_EPISODES,)] += fragment.is_done
             for life, part in fragment.agent_episodes.items():
