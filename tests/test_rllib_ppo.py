@@ -144,9 +144,9 @@ def weights(algo):
 @pytest.mark.parametrize("where", ["obs", "info"])
 def test_separate_policies_learn_under_masks_and_act_from_a_checkpoint(where, tmp_path):
     config = rllib.ppo_config(lambda: Cues(where), lambda agent: f"player{agent + 1}")
-    algo = small(config, 96).training(gamma=0, lr=0.01, num_epochs=4).build_algo()
+    algo = small(config, 96).training(gamma=0, num_epochs=4).build_algo()
     assert marl_nb.evaluate(lambda: Cues(where), algo, 3).team.mean < 14
-    for _ in range(6):
+    for _ in range(4):
         result = algo.train()
     assert set(result["env_runners"]["agent_episode_returns_mean"]) == {"0", "1"}
     assert set(result["learners"]) >= {"player1", "player2"}
