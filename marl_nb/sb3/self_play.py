@@ -1,6 +1,6 @@
 """One model in every seat, against itself and a pool of its past selves, rated by Elo."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +13,7 @@ import torch
 from marl_nb.core.kinds import EnvFactory
 from marl_nb.core.lifecycle import Agent
 from marl_nb.play.policies import Team, TeamOf
-from marl_nb.play.records import Step
+from marl_nb.play.records import Decisions, Step
 from marl_nb.sb3.ppo import SharedPPO
 from marl_nb.sb3.sides import Side, Sides, check_spaces, exploring
 from marl_nb.sb3.vec_env import Due, as_list
@@ -39,7 +39,7 @@ class Game:
     seat: Team = None
     name: int = 0
     opponent: SharedPPO | None = None
-    returns: Counter = field(default_factory=Counter)
+    returns: dict[Team, float] = field(default_factory=lambda: defaultdict(float))
 
 
 class SelfPlay(Sides):
@@ -49,6 +49,14 @@ class SelfPlay(Sides):
     decisions it never learns from. After each `snapshot_every` decisions it joins the `pool`, which
     keeps `pool_size` of them, spread over the whole run. Further keywords go to `SharedPPO`.
     """
+
+    model: SharedPPO
+    rating: float
+    pool_size: int
+    snapshot_every: int
+    against_pool: float
+    _ratings: dict[int, float]
+    _rival: int
 
     def __init__(
         self,
@@ -80,7 +88,9 @@ class SelfPlay(Sides):
         self._least_rollout = 0 if "n_steps" in settings else ROLLOUT
         if isinstance(policy, str):
             settings["policy_kwargs"] = NETWORK | (settings.get("policy_kwargs") or {})
-        self.model = SharedPPO.for_spaces(policy, *own[1:], seed=seed, **settings)
+        self.model = SharedPPO.for_spaces(
+            policy, own.observation, own.action, seed=seed, **settings
+        )
         self.pool: dict[int, SharedPPO] = {0: self.model.snapshot()}
         """Past selves, by the number of decisions that they were trained on."""
         self.rating = FIRST_RATING
@@ -93,7 +103,8 @@ class SelfPlay(Sides):
             raise ValueError(f"Self-play needs two teams or more, but team_of gives {list(teams)}.")
         for team, spaces in teams.items():
             check_spaces(self.model, team, spaces)
-        self._teams, self._games = list(teams), {}
+        self._teams = list(teams)
+        self._games: dict[tuple[int, int], Game] = {}
         seats = [[team] for team in teams] if self.model.team_critic else [self._teams]
         self.sides = [Side(self.model, partial(self._plays, own)) for own in seats]
 
@@ -150,14 +161,15 @@ class SelfPlay(Sides):
             self._ratings[game.name] -= K * (score - expected)
 
     def _others_act(self, step: Step) -> dict[int, Any]:
-        due, actions = step.due, {}
+        due = step.due
+        actions: dict[int, Any] = {}
         rows: dict[SharedPPO, list[int]] = {}
         for row, key in enumerate(zip(due.copy, due.episode, strict=True)):
             game = self._games[key]
             if game.opponent and self._team_of(due.agent[row]) != game.seat:
                 rows.setdefault(game.opponent, []).append(row)
         for opponent, own in rows.items():
-            theirs = due._make([column[row] for row in own] for column in due)
+            theirs = Decisions._make([column[row] for row in own] for column in due)
             chosen, _ = opponent.predict(Due.of(step._replace(due=theirs), opponent.rows))
             actions.update(zip(theirs.number, as_list(chosen, opponent.action_space), strict=True))
         return actions

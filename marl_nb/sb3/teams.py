@@ -47,8 +47,9 @@ class Teams(Sides, Mapping[Team, Any]):
         models = {}
         for n, (team, own) in enumerate(teams.items()):
             chosen = (exploring(own, 0.05) if len(teams) > 1 else {}) | settings
+            own_seed = None if seed is None else seed + n
             models[team] = SharedPPO.for_spaces(
-                policy, *own[1:], seed=None if seed is None else seed + n, **chosen
+                policy, own.observation, own.action, seed=own_seed, **chosen
             )
         self._seat(models)
 
@@ -95,7 +96,7 @@ class Teams(Sides, Mapping[Team, Any]):
                 "Ask one team's model, teams[name].predict(observation), or score them all with "
                 "marl_nb.evaluate(make_env, teams)."
             )
-        actions = {}
+        actions: dict[int, Any] = {}
         for side in self.sides:
             due = Due.of(observation.step.only(side.plays), side.model.rows)
             chosen, _ = side.model.predict(due, **options)
@@ -130,7 +131,8 @@ class Teams(Sides, Mapping[Team, Any]):
     ) -> Self:
         """Open what `save` wrote. To train on, pass `make_env`. `fixed` replaces policies."""
         self, stored = cls._read(path, team_of)
-        self.fixed, models = dict(fixed or {}), {}
+        self.fixed = dict(fixed or {})
+        models: dict[Team, SharedPPO] = {}
         for n, team in enumerate(stored.object("teams", "list of teams")):
             if team not in self.fixed:
                 is_model = f"team{n}.zip" in stored.parts
