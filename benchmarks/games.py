@@ -123,7 +123,7 @@ def tag(seed):
     def side(agent):
         return "chasers" if agent.startswith("adversary") else "runners"
 
-    teams = Teams("MlpPolicy", parallel_env, side, seed=seed).learn(100_000)
+    teams = Teams("MlpPolicy", parallel_env, side, seed=seed).learn(300_000)
     for name, runners in {"trained": teams["runners"], "random": None}.items():
         pairs = {
             "trained": {"chasers": teams["chasers"], "runners": runners},
