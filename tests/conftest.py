@@ -1,5 +1,8 @@
 import gc
+import inspect
 import os
+import sys
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -21,3 +24,15 @@ def garbage_waits():
     yield
     gc.enable()
     gc.collect()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_connectors():
+    """Each RLlib connector describes the whole stack to find its caller, which under pytest takes
+    a quarter of a second. This gives it the same caller at once."""
+
+    def stack():
+        return [None, SimpleNamespace(frame=sys._getframe(2))]
+
+    if module := sys.modules.get("ray.rllib.connectors.connector_v2"):
+        module.inspect = SimpleNamespace(**vars(inspect) | {"stack": stack})

@@ -108,6 +108,7 @@ def test_a_fixed_team_plays_its_policy_with_a_memory_for_each_copy():
         (lambda: Teams("MlpPolicy", Quiz, {"a": 1}.get), "None for 'b'"),
         (lambda: Teams("MlpPolicy", Quiz, str)["c"], "no team 'c'"),
         (lambda: SelfPlay("MlpPolicy", Unlike, str), "team 'b' sees"),
+        (lambda: Teams("MlpPolicy", Quiz, str).learn(1, Progress(print, team="c")), "learn, .*'c'"),
         (lambda: SelfPlay("MlpPolicy", Quiz, len), "two teams"),
         (lambda: SelfPlay("MlpPolicy", Quiz, str, snapshot_every=0), "snapshot_every"),
         (lambda: Teams("MlpPolicy", Quiz, str, fixed=["a"]), "dict from team"),

@@ -1,6 +1,6 @@
 """Callbacks that count in decisions."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from statistics import fmean
 
@@ -27,6 +27,14 @@ class Progress(BaseCallback):
         if episodes < 1:
             raise ValueError(f"episodes must be at least 1, not {episodes}.")
         self.report, self.episodes, self.team = report, episodes, team
+
+    def _on_training_start(self) -> None:
+        teams = self.model if isinstance(self.model, Mapping) else {}
+        trained = [team for team in teams if team not in teams.fixed]  # type: ignore[attr-defined]
+        if self.team is not None and self.team not in trained:
+            raise ValueError(
+                f"Progress needs one of the teams that learn, {trained}: {self.team!r}."
+            )
 
     def _on_step(self) -> bool:
         return True
