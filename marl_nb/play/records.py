@@ -100,7 +100,7 @@ Table = TypeVar("Table", Decisions, Outcomes)
 
 def joined(kind: type[Table], tables: Iterable[Table]) -> Table:
     """The rows of all the tables, in order."""
-    whole = kind._make([] for _ in kind._fields)
+    whole: Any = kind._make([] for _ in kind._fields)
     for table in tables:
         for column, more in zip(whole, table, strict=True):
             column += more

@@ -79,7 +79,7 @@ def sb3_actor(model: Any, env: ParallelEnv, seed: int | None, deterministic: boo
             on_cpu = model.device.type == "cpu"  # seeding every device is slow
             (torch.default_generator if on_cpu else torch).manual_seed(int(rng.integers(2**63)))
             if model.use_sde and not likeliest:
-                model.policy.reset_noise(len(agents))
+                model.policy.reset_noise(len(agents))  # type: ignore[operator]
             if not model.predict.__module__.startswith(("stable_baselines3.", "marl_nb.sb3.")):
                 return _own_prediction(model, moment, inputs, masks, likeliest)
             if hasattr(model, "inputs"):  # a SharedPPO keeps its own statistics

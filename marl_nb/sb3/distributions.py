@@ -100,4 +100,7 @@ class LeanGaussian(DiagGaussianDistribution):
         return by_log_prob * z / self.std
 
 
-LEAN = {CategoricalDistribution: LeanCategorical, DiagGaussianDistribution: LeanGaussian}
+LEAN: dict[type, Any] = {
+    CategoricalDistribution: LeanCategorical,
+    DiagGaussianDistribution: LeanGaussian,
+}
