@@ -185,7 +185,7 @@ GETS_BY = {
     "listed twice": ["rllib"],
     "__all__ never true": ["rllib", "marl_nb.sb3", "marl_nb.rllib"],
 }
-TOO_LONG = {"empty agents", "unseeded late", "no end"}
+TOO_LONG = {"empty agents", "unseeded late", "no end", "one list"}  # a tool never returns
 BROKEN = {
     f"{kind}{name}": (case[0], GETS_BY.get(name, ()))
     for kind, cases in {"": MISTAKES, "RLlib: ": NATIVE, "turns: ": TURN_MISTAKES}.items()

@@ -220,6 +220,8 @@ def _rllib(seen: Evidence, found: Found) -> Reasons:
 
 
 def _rllib_on_findings(seen: Evidence, found: Found) -> Reasons:
+    # RLlib never reads that flag.
+    found = {code: f for code, f in found.items() if not f.expected.endswith('in info["active"]')}
     early = {code: finding for code, finding in found.items() if (finding.step or 0) <= 1}
     yield from _because("no", STOP_RLLIB, found)
     yield from _because("no", STOP_RLLIB_IF_ERRORS, _errors(found))
