@@ -15,7 +15,7 @@ NAMES = [path.name for path in [*lessons(), GLOSSARY]]
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 def change(path, how):
