@@ -21,6 +21,7 @@ from marl_nb.core.lifecycle import (
 from marl_nb.core.resources import seldom_collecting
 from marl_nb.draw.player import page
 from marl_nb.draw.scene import Scene
+from marl_nb.draw.timeline import rows_of
 from marl_nb.play.collector import play
 from marl_nb.play.policies import Team, TeamOf, with_teams
 
@@ -58,19 +59,13 @@ class Episode:
 
     def scripts(self) -> dict[Agent, str]:
         """What happened to each agent, one character per time, as `ScriptedEnv` reads them."""
-        rows = {agent: ["."] * len(self.moments) for agent in self.agents}
-        for moment in self.moments:
-            for agent in moment.inactive:
-                rows[agent][moment.time] = "z"
-            for t in moment.closed:
-                rows[t.agent][t.step] = "A"
-                for time in range(t.step + 1, moment.time):
-                    paid = self.moments[time].rewards.get(t.agent)
-                    rows[t.agent][time] = "r" if paid else "z"
-            for agent, terminated in moment.ended.items():
-                if agent in rows:
-                    rows[agent][moment.time] = "T" if terminated else "U"
-        return {agent: "".join(row) for agent, row in rows.items()}
+        scripts = {}
+        for row in rows_of(self.moments):
+            script = ""
+            for start, piece in row.pieces:
+                script = script.ljust(start, ".") + piece
+            scripts[row.agent] = script.ljust(len(self.moments), ".")
+        return scripts
 
     def save_gif(self, path: str | PathLike[str], fps: float = 10) -> None:
         """Write the scenes, or the `rgb_array` frames, as an animated GIF."""
